@@ -6,8 +6,9 @@ namespace {
 DType dtype_of(ffi::DataType type) {
   using enum ffi::DataType;
   constexpr std::pair<ffi::DataType, DType> kTypes[] = {
-      {BF16, DType::kBF16}, {F16, DType::kF16},   {F32, DType::kF32}, {F64, DType::kF64},
-      {C64, DType::kC64},   {C128, DType::kC128}, {S32, DType::kS32}};
+      {BF16, DType::kBF16}, {F16, DType::kF16},       {F32, DType::kF32},
+      {F64, DType::kF64},   {C64, DType::kC64},       {C128, DType::kC128},
+      {S32, DType::kS32},   {F8E4M3FN, DType::kE4M3}, {F8E5M2, DType::kE5M2}};
   for (const auto& [theirs, ours] : kTypes) {
     if (type == theirs) return ours;
   }

@@ -12,7 +12,7 @@ bool is_empty(const Array& array) { return std::ranges::count(array.shape, 0) > 
 
 void check_types(std::initializer_list<const Array*> arrays, Time time) {
   for (const Array* array : arrays) {
-    require(array->dtype != DType::kS32 && array->dtype != DType::kOther, array->name,
+    require(array->dtype != DType::kS32 && size_of(array->dtype) > 1, array->name,
             " must be float16, bfloat16, float32, float64, complex64 or complex128");
     for (int64_t axis : {time.axis, time.memory_axis}) {
       require(axis >= 0 && axis < array->rank(), "axis ", axis, " is out of range for ",
