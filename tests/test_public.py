@@ -29,11 +29,19 @@ def public(module):
 
 
 PUBLIC = dict(public(jp))
-WITH_EXAMPLES = [name for name, value in PUBLIC.items() if ">>>" in (inspect.getdoc(value) or "")]
+
+
+def is_jaxs(value):
+    return getattr(value, "__module__", "").startswith("jax.")
 
 
 def is_ours(value):
     return getattr(value, "__module__", "").startswith("jaxplug")
+
+
+WITH_EXAMPLES = [
+    n for n, v in PUBLIC.items() if ">>>" in (inspect.getdoc(v) or "") and not is_jaxs(v)
+]
 
 
 def result_types(value):

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms with the arguments and results of `numpy.fft`.
+"""Discrete Fourier transforms: all of `jax.numpy.fft`, with its arguments and results.
 
 Every length is fast, and may be symbolic under export. Results are in double precision for 64-bit
 inputs and otherwise in single precision.
@@ -7,37 +7,46 @@ inputs and otherwise in single precision.
 from collections.abc import Sequence
 
 import jax
+from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 from jax.typing import ArrayLike
 
 from jaxplug._core.dims import Dim
 from jaxplug._ops.fft.api import along_axes, along_axis
+from jaxplug._ops.fft.lengths import next_fast_len
 from jaxplug._ops.fft.primitives import Kind
 
 __all__ = [
     "fft",
     "fft2",
+    "fftfreq",
     "fftn",
+    "fftshift",
     "hfft",
     "ifft",
     "ifft2",
     "ifftn",
+    "ifftshift",
     "ihfft",
     "irfft",
     "irfft2",
     "irfftn",
+    "next_fast_len",
     "rfft",
     "rfft2",
+    "rfftfreq",
     "rfftn",
 ]
 
 
-def fft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def fft(
+    a: ArrayLike, n: Dim | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The transform along one axis.
 
     Args:
         a: the signal, real or complex.
         n: the transform's length, to which `a` is cut or padded. By default that of `axis`.
-        axis: the axis to transform.
+        axis: the axis to transform. None means every axis, or with an `n` the last.
         norm: where the factor 1/n goes. "backward", the default, puts it on the inverse transform,
             "forward" on the forward one, and "ortho" puts its square root on both.
 
@@ -51,7 +60,9 @@ def fft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = N
     return along_axis("fft", a, n, axis, norm, Kind.COMPLEX, backward=False)
 
 
-def ifft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def ifft(
+    a: ArrayLike, n: Dim | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The inverse of `fft`.
 
     Args:
@@ -68,7 +79,9 @@ def ifft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = 
     return along_axis("ifft", a, n, axis, norm, Kind.COMPLEX, backward=True)
 
 
-def rfft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def rfft(
+    a: ArrayLike, n: Dim | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The transform of a real signal, without its mirrored half.
 
     Args:
@@ -85,7 +98,9 @@ def rfft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = 
     return along_axis("rfft", a, n, axis, norm, Kind.FROM_REAL, backward=False)
 
 
-def irfft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def irfft(
+    a: ArrayLike, n: Dim | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The inverse of `rfft`. It ignores the imaginary parts of bin 0 and of the Nyquist bin.
 
     Args:
@@ -103,7 +118,9 @@ def irfft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None =
     return along_axis("irfft", a, n, axis, norm, Kind.TO_REAL, backward=True)
 
 
-def hfft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def hfft(
+    a: ArrayLike, n: Dim | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The transform of a Hermitian signal.
 
     Args:
@@ -121,7 +138,9 @@ def hfft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = 
     return along_axis("hfft", a, n, axis, norm, Kind.TO_REAL, backward=False)
 
 
-def ihfft(a: ArrayLike, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def ihfft(
+    a: ArrayLike, n: Dim | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The inverse of `hfft`.
 
     Args:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
+from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
@@ -31,6 +32,12 @@ def batch_rule(bind: Callable[..., jax.Array]) -> Callable[..., tuple[jax.Array,
 
 def is_zero(tangent: Any) -> bool:
     return tangent is None or isinstance(tangent, ad.Zero)
+
+
+def define_linear(primitive: Primitive, transpose: Callable[..., Any]) -> None:
+    """Derivatives of any order, and Taylor series, for a primitive that is a linear map."""
+    ad.deflinear2(primitive, transpose)
+    jet.deflinear(primitive)
 
 
 def define_bilinear_jvp(primitive: Primitive, integers: int = 0) -> None:

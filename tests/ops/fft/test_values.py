@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.fft
 
 import jaxplug as jp
 from tests.ops.fft.signals import assert_close, input_dtype, signal, widen
@@ -20,10 +21,6 @@ def check(name, x, *option_sets):
     for options, result in zip(option_sets, results, strict=True):
         assert_close(result, getattr(np.fft, name)(widen(x), **options), (x.shape, options))
         assert np.finfo(result.dtype).bits == np.finfo(x.dtype).bits
-
-
-def test_all_of_numpys_transforms_are_there():
-    assert sorted(jp.fft.__all__) == sorted(ONE_AXIS + MANY_AXES)
 
 
 @pytest.mark.usefixtures("x64")
@@ -144,6 +141,13 @@ def test_other_dtypes_are_promoted(dtype):
         assert_close(result, getattr(np.fft, name)(x.astype(np.float64)))
 
 
+@pytest.mark.parametrize("real", [False, True])
+def test_next_fast_len(real):
+    targets = [*range(300), *np.random.default_rng(0).integers(2**33, size=10), 2**40]
+    expected = [scipy.fft.next_fast_len(target, real) for target in targets]
+    assert [jp.fft.next_fast_len(target, real) for target in targets] == expected
+
+
 def test_eight_threads_at_once():
     def run(n):
         x = signal((40, n), np.complex64, n)
@@ -169,7 +173,10 @@ def test_eight_threads_at_once():
         (lambda x: jp.fft.rfft(x.astype(np.complex64)), ValueError, "a must be real"),
         (lambda x: jp.fft.fftn(x, (4,), (0, 1)), ValueError, "1 lengths for 2 axes"),
         (lambda x: jp.fft.fftn(x, 4), TypeError, "s must be a sequence"),
-        (lambda x: jp.fft.rfftn(x, axes=()), ValueError, "at least one axis"),
+        (lambda x: jp.fft.fft(x, axis=(0, 1)), ValueError, "one integer.*fftn takes several"),
+        (lambda x: jp.fft.next_fast_len(-1), ValueError, "target is -1"),
+        (lambda x: jp.fft.next_fast_len(2**41), ValueError, "from 0 to 2..40"),
+        (lambda x: jp.fft.next_fast_len(4.0), TypeError, "target must be an integer"),
         (lambda x: jp.fft.fft("text"), TypeError, "a must be an array of numbers"),
         (lambda x: jp.fft.fft(jax.random.key(0)[None]), TypeError, "a must be an array of numbers"),
     ],

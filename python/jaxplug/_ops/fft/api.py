@@ -1,4 +1,4 @@
-"""Turns NumPy's arguments into a chain of transforms along single axes."""
+"""Turns NumPy's arguments into a chain of transforms along adjacent axes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,8 @@ from jax.typing import ArrayLike
 from jaxplug._core.dims import Dim
 from jaxplug._ops import arguments
 from jaxplug._ops.fft.dtypes import is_complex, working_dtype
-from jaxplug._ops.fft.primitives import MAX_LENGTH, Kind, transform
+from jaxplug._ops.fft.primitives import MAX_LENGTH, Kind, in_turn
+from jaxplug._ops.fft.sharded import sharded_like, warn_if_gathered
 from jaxplug._ops.staging import staged
 
 # For each `norm`, the factors on the forward and on the backward transform.
@@ -27,7 +28,14 @@ def along_axis(
     backward: bool,
 ) -> jax.Array:
     """`backward` selects the sign of the exponent, and which factor `norm` stands for."""
+    if axis is None:
+        # As in `jnp.fft`: every axis, unless there is a length, which is then the last one's.
+        if n is None:
+            return along_axes(function, a, None, None, norm, kind, backward=backward)
+        axis = -1
     x = _as_input(function, a, kind)
+    if isinstance(axis, list | tuple):
+        raise ValueError(f"{function}: axis must be one integer, not {axis!r}; fftn takes several")
     axis = arguments.as_axis(function, "axis", axis, x.ndim)
     n = _default_length(x, axis, kind) if n is None else arguments.as_size(function, "n", n)
     _check_length(function, "n", n, x, axis)
@@ -53,8 +61,6 @@ def along_axes(
         axes = range(-(x.ndim if s is None else len(s)), 0)
     axes = arguments.as_tuple(function, "axes", axes)
     axes = [arguments.as_axis(function, "axes", axis, x.ndim) for axis in axes]
-    if not axes and kind is not Kind.COMPLEX:
-        raise ValueError(f"{function}: axes is empty; a real transform needs at least one axis")
     if s is None:
         s = [x.shape[axis] for axis in axes[:-1]]
         s += [_default_length(x, axis, kind) for axis in axes[-1:]]
@@ -68,6 +74,7 @@ def along_axes(
     for axis, n in steps:
         _check_length(function, "s", n, x, axis)
     scale = _scale(function, norm, backward)
+    x = warn_if_gathered(function, x, axes)
     return _chain(f"fft.{function}", x, steps, kind, backward, scale)
 
 
@@ -103,21 +110,32 @@ def _scale(function: str, norm: str | None, backward: bool) -> str:
     return _SCALES[norm][backward]
 
 
+def adjacent_groups(steps: Sequence[tuple[int, Dim]], kind: Kind) -> list[tuple[int, list[Dim]]]:
+    """Joins (axis, length) pairs into runs of adjacent axes. The real axis ends the last run."""
+    axes = [axis for axis, _ in steps]
+    if len(set(axes)) < len(axes):
+        return [(axis, [n]) for axis, n in steps]
+    last = max(axes, default=0) if kind is Kind.COMPLEX or not axes else axes[-1]
+    groups: list[tuple[int, list[Dim]]] = []
+    for axis, n in sorted(steps, key=lambda step: (step[0] <= last, step[0])):
+        if groups and groups[-1][0] + len(groups[-1][1]) == axis:
+            groups[-1][1].append(n)
+        else:
+            groups.append((axis, [n]))
+    return groups
+
+
 @staged("steps", "kind", "inverse", "scale")
 def _chain(
     x: jax.Array, steps: Sequence[tuple[int, Dim]], kind: Kind, inverse: bool, scale: str
 ) -> jax.Array:
-    # The real transform is the first going in and the last coming out, as in NumPy.
-    kinds = [Kind.COMPLEX] * (len(steps) - 1) + [kind]
-    ordered = list(zip(steps, kinds, strict=False))
-    if kind is not Kind.TO_REAL:
-        ordered.reverse()
     dtype = working_dtype(x, complex_valued=kind is not Kind.FROM_REAL)
-    overwrite = x.dtype != dtype
-    x = jax.lax.convert_element_type(x, dtype)
-    for (axis, n), step_kind in ordered:
-        x = transform(
-            x, kind=step_kind, axis=axis, n=n, inverse=inverse, scale=scale, overwrite=overwrite
-        )
-        overwrite = True
-    return x
+    y = in_turn(
+        jax.lax.convert_element_type(x, dtype),
+        adjacent_groups(steps, kind),
+        kind=kind,
+        inverse=inverse,
+        scale=scale,
+        overwrite=x.dtype != dtype,
+    )
+    return sharded_like(y, x)

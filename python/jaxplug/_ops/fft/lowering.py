@@ -11,7 +11,7 @@ from jaxplug._core import paths
 from jaxplug._core.custom_call import custom_call, most_shards, shape_operand
 from jaxplug._core.dims import Dim
 from jaxplug._ops.fft import cuda_scratch
-from jaxplug._ops.fft.primitives import Kind, fft_p, fft_type
+from jaxplug._ops.fft.primitives import Kind, axis_by_axis, fft_p, fft_type, fftn_p
 
 _TARGET = "jaxplug_fft_v1"
 _ENGINES = {"cpu": "SIMD code", "cuda": "CUDA kernels"}
@@ -62,3 +62,4 @@ def _call(
 
 
 paths.register(fft_p, _choose)
+mlir.register_lowering(fftn_p, paths.traced(axis_by_axis))

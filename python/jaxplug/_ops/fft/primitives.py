@@ -1,6 +1,7 @@
-"""The transform along one axis, as a primitive."""
+"""The transforms along one axis and along several adjacent ones, as primitives."""
 
 import enum
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -26,6 +27,9 @@ _NAMES = {
     Kind.TO_REAL: ("hfft", "irfft"),
 }
 fft_p = define_primitive("jaxplug_fft", lambda kind, inverse, **_: f"fft.{_NAMES[kind][inverse]}")
+fftn_p = define_primitive(
+    "jaxplug_fftn", lambda kind, inverse, **_: f"fft.{_NAMES[kind][inverse]}n"
+)
 
 
 def transform(
@@ -47,3 +51,47 @@ def transform(
 def fft_type(x: ShapedArray, *, kind: Kind, axis: int, n: Dim, **_: Any) -> ShapedArray:
     shape = with_length(x.shape, axis, n // 2 + 1 if kind is Kind.FROM_REAL else n)
     return result_type([x], shape, working_dtype(x, complex_valued=kind is not Kind.TO_REAL), axis)
+
+
+def transform_axes(x: jax.Array, *, lengths: Sequence[Dim], **params: Any) -> jax.Array:
+    """`transform` along adjacent axes from `axis` on, one for each of `lengths`.
+
+    Only the last of them is real, if any is. `scale` applies to each.
+    """
+    if len(lengths) == 1:
+        return transform(x, n=lengths[0], **params)
+    return fftn_p.bind(x, lengths=tuple(lengths), **params)
+
+
+@fftn_p.def_abstract_eval
+def fftn_type(
+    x: ShapedArray, *, kind: Kind, axis: int, lengths: Sequence[Dim], **_: Any
+) -> ShapedArray:
+    last = lengths[-1] // 2 + 1 if kind is Kind.FROM_REAL else lengths[-1]
+    shape = (*x.shape[:axis], *lengths[:-1], last, *x.shape[axis + len(lengths) :])
+    return result_type([x], shape, working_dtype(x, complex_valued=kind is not Kind.TO_REAL), axis)
+
+
+def in_turn(
+    x: jax.Array,
+    groups: Sequence[tuple[int, Sequence[Dim]]],
+    *,
+    kind: Kind,
+    overwrite: bool,
+    **params: Any,
+) -> jax.Array:
+    """Transforms each group of adjacent axes, given as its first axis and its lengths.
+
+    The last group is the real one, if any is. It is the first going in and the last coming out.
+    """
+    kinds = [Kind.COMPLEX] * (len(groups) - 1) + [kind]
+    ordered = list(zip(groups, kinds, strict=False))
+    for (axis, lengths), own in ordered if kind is Kind.TO_REAL else reversed(ordered):
+        x = transform_axes(x, kind=own, axis=axis, lengths=lengths, overwrite=overwrite, **params)
+        overwrite = True
+    return x
+
+
+def axis_by_axis(x: jax.Array, *, axis: int, lengths: Sequence[Dim], **params: Any) -> jax.Array:
+    """What `transform_axes` computes, with one call for each axis."""
+    return in_turn(x, [(each, [n]) for each, n in enumerate(lengths, axis)], **params)
