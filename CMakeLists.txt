@@ -4,6 +4,7 @@ project(jaxplug LANGUAGES CXX)
 option(JAXPLUG_BUILD_MODULE "Build the Python module" ON)
 option(JAXPLUG_BUILD_TESTS "Build the engine's own tests" OFF)
 option(JAXPLUG_AVX512 "Build the AVX-512 code; without it, AVX2 code runs in its place" ON)
+set(JAXPLUG_CUDA_ARCHS "" CACHE STRING "Such as 80,90, or all; by default the GPUs present, or 90")
 set(JAXPLUG_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -3,8 +3,7 @@ add_custom_target(native_tests)
 if(TARGET jaxplug_cuda)
   # In place of each operation's fatbin, which is slow to build, the recording driver gets its name.
   set(fake_binaries "#include \"embedded_kernels.h\"\n")
-  foreach(binary IN LISTS operation_binaries)
-    cmake_path(GET binary STEM name)
+  foreach(name IN LISTS operation_kernels)
     string(APPEND fake_binaries "static constexpr std::string_view ${name} = \"${name}\";\n"
            "const jaxplug::cuda::EmbeddedBinary jaxplug::kernels::${name}"
            "{::${name}.data(), ::${name}.begin(), ::${name}.end()};\n")

@@ -6,6 +6,7 @@ Only the driver is replaced, by one that hands each kernel's PTX to the simulato
 import ctypes
 import dataclasses
 import functools
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import jax
 
 import jaxplug as jp
-from jaxplug._code import cubin, fatbin, nvcc
+from jaxplug._code import nvcc
 from jaxplug._core import targets
 from tests.emulation import NATIVE, ROOT, native_program
 
@@ -33,9 +34,10 @@ def _library():
 
 @functools.cache
 def _add_kernels(name):
-    if name.endswith("_sm90a"):  # The wheel has no PTX for these.
-        (source,) = ROOT.glob(f"xla_plugin/ops/*/kernels/{name}.cu")
-        options = "-ptx -std=c++20 -arch=compute_90a --expt-relaxed-constexpr -lineinfo"
+    if os.environ.get("JAXPLUG_TEST_LINEINFO"):  # Slow, but reports then name the source line.
+        (source,) = ROOT.glob(f"xla_plugin/**/kernels/{name}.cu")
+        arch = "compute_90a" if name.endswith("_sm90a") else "compute_80"
+        options = f"-ptx -std=c++20 -arch={arch} --expt-relaxed-constexpr -lineinfo"
         includes = f"-I{ROOT}", f"-I{ROOT}/python/jaxplug/include"
         with tempfile.TemporaryDirectory() as folder:
             subprocess.check_call(
@@ -43,8 +45,7 @@ def _add_kernels(name):
             )
             ptx = Path(folder, f"{name}.ptx").read_bytes()
     else:
-        members = fatbin.members((NATIVE.parents[1] / "generated" / f"{name}.fatbin").read_bytes())
-        (ptx,) = (member for member in members if not member.startswith(cubin.MAGIC))
+        ptx = (NATIVE.parents[1] / "generated" / f"{name}.ptx").read_bytes()
     _library().add_listing(name.encode(), ptx)
 
 
