@@ -21,7 +21,7 @@ from jaxplug._kernel.kernel import Kernel
 from jaxplug._kernel.simulate import simulate
 from jaxplug._kernel.triton_function import TritonFunction as _TritonFunction
 from jaxplug._ops.convolve import fftconvolve
-from jaxplug._ops.matmul import matmul, ragged_dot
+from jaxplug._ops.matmul import Scaled, matmul, quantize, ragged_dot
 from jaxplug._ops.recurrence import linear_recurrence
 from jaxplug._tools.autotune import Autotuned, Trial, Tuning, autotune
 from jaxplug._tools.autotune.decorated import fastest as _fastest
@@ -50,6 +50,7 @@ __all__ = [
     "Out",
     "Profile",
     "Resident",
+    "Scaled",
     "Scratch",
     "Stream",
     "Struct",
@@ -70,6 +71,7 @@ __all__ = [
     "matmul",
     "parallel",
     "profile",
+    "quantize",
     "ragged_dot",
     "simulate",
     "sm_count",

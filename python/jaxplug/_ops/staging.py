@@ -19,7 +19,7 @@ def staged(*static: str, inline: Any = True) -> Callable[[Body], Body]:
         whole = jax.jit(f, static_argnames=static)
 
         def call(operation: str, *args: Any) -> jax.Array:
-            body = whole if any(map(_has_eager_tangent, args)) else inlined
+            body = whole if any(map(_has_eager_tangent, jax.tree.leaves(args))) else inlined
             return run_as(operation, body, *args)
 
         return call

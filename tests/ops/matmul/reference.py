@@ -4,6 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jaxplug as jp
+
+E4M3, E5M2 = jnp.float8_e4m3fn, jnp.float8_e5m2
+
 ACTIVATIONS = {
     None: lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -76,3 +80,44 @@ def assert_same_derivatives(ours, plain, *args):
 
     for actual, expected in zip(derivatives(ours), derivatives(plain), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-12)
+
+
+def _spread(scales, block, shape):
+    rows, columns = (
+        np.arange(n) // (each or n + 1) for n, each in zip(shape[-2:], block, strict=True)
+    )
+    return np.asarray(scales)[..., rows[:, None], columns]
+
+
+def dequantized(x):
+    return wide(x.values) * _spread(x.scales, x.block, x.shape)
+
+
+def random_scaled(seed, shape, block, dtype=E4M3):
+    """Each block has its own scale, which is no power of two."""
+    counts = [-(-n // each) if each else 1 for n, each in zip(shape[-2:], block, strict=True)]
+    scales = np.random.default_rng(seed).uniform(0.1, 1, (*shape[:-2], *counts))
+    return jp.Scaled(normal(seed, shape, dtype), scales.astype(np.float32), block)
+
+
+def extreme_rows():
+    """Zeros, tiny values, huge ones, and ordinary ones beside infinities and NaN."""
+    x = normal(0, (6, 128), np.float32)
+    x[0], x[1], x[2, 0], x[3, 0] = 0, 1e-37, 3e38, -np.finfo(np.float32).max
+    x[4, 5:7], x[5, 9] = (np.inf, -np.inf), np.nan
+    return x
+
+
+def assert_quantized(q, x, block, dtype):
+    """Each scale fits its block's largest finite value, and each value is a nearest one."""
+    assert (q.shape, q.block, q.values.dtype, q.scales.dtype) == (x.shape, block, dtype, np.float32)
+    x = wide(x)
+    owners = _spread(np.arange(q.scales.size).reshape(q.scales.shape), block, x.shape)
+    largest = np.zeros(q.scales.size)
+    np.maximum.at(largest, owners.ravel(), np.where(np.isfinite(x), abs(x), 0).ravel())
+    scales = np.maximum(largest / float(jnp.finfo(dtype).max), np.finfo(np.float32).tiny)
+    np.testing.assert_allclose(np.ravel(q.scales), scales, rtol=2e-7)
+    exact = np.where(np.isfinite(x), x, np.nan) / _spread(q.scales, block, x.shape)
+    np.testing.assert_array_equal(np.isnan(wide(q.values)), np.isnan(exact))
+    excess = abs(wide(q.values) - exact) - abs(wide(exact.astype(dtype)) - exact)
+    assert not (excess > 1e-6 * abs(exact)).any()

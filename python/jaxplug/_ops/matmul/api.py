@@ -10,8 +10,10 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxplug._core.dims import exceeds
 from jaxplug._core.rules import with_rank
 from jaxplug._ops.arguments import as_array, half_would_round
-from jaxplug._ops.matmul import plain, primitives
-from jaxplug._ops.matmul.sharding import on_automatic_mesh, product_spec
+from jaxplug._ops.matmul import plain, primitives, scaled_primitives
+from jaxplug._ops.matmul.scaled import Scaled, as_operand
+from jaxplug._ops.matmul.scaled_primitives import Operand
+from jaxplug._ops.matmul.sharding import on_automatic_mesh, product_spec, spec_of
 from jaxplug._ops.staging import staged
 
 # Inlined while tracing, so that the lowering still sees a transpose in the caller.
@@ -22,14 +24,16 @@ _MAX_ROWS = 2**31 - 1
 
 
 def matmul(
-    a: ArrayLike,
-    b: ArrayLike,
+    a: ArrayLike | Scaled,
+    b: ArrayLike | Scaled,
     *,
     bias: ArrayLike | None = None,
     activation: str | None = None,
     preferred_element_type: DTypeLike | None = None,
 ) -> jax.Array:
-    """`activation(jnp.matmul(a, b) + bias)`, in one kernel for bfloat16 and float16 on Hopper.
+    """`activation(jnp.matmul(a, b) + bias)`, in one kernel for 16-bit and FP8 operands on Hopper.
+
+    Either operand may be a `jp.Scaled`. It takes on the other's dtype, and two give bfloat16.
 
     Args:
         a: of shape `(..., M, K)`, or `(K,)`. A transposed operand, such as `x.T`, is not copied.
@@ -48,14 +52,14 @@ def matmul(
     """
     if activation not in (None, *plain.ACTIVATIONS):
         raise ValueError(f"activation must be None, 'relu', 'gelu' or 'silu', got {activation!r}")
-    a, b = as_array("matmul", "a", a), as_array("matmul", "b", b)
+    a, b = as_operand("matmul", "a", a), as_operand("matmul", "b", b)
     bias = None if bias is None else as_array("matmul", "bias", bias)
     return _matmul("matmul", a, b, bias, activation, _preferred(preferred_element_type))
 
 
 def ragged_dot(
-    lhs: ArrayLike,
-    rhs: ArrayLike,
+    lhs: ArrayLike | Scaled,
+    rhs: ArrayLike | Scaled,
     group_sizes: ArrayLike,
     *,
     group_offset: ArrayLike | None = None,
@@ -64,7 +68,8 @@ def ragged_dot(
     """Multiplies each group of consecutive rows by its own matrix, as `jax.lax.ragged_dot` does.
 
     Rows that meet no matrix give zeros, and reach no gradient. The sizes are never read by the
-    host: a negative one counts as 0, and groups end at row M at the latest.
+    host: a negative one counts as 0, and groups end at row M at the latest. Either operand may
+    be a `jp.Scaled`, as in `jp.matmul`.
 
     Args:
         lhs: of shape `(M, K)`.
@@ -81,7 +86,7 @@ def ragged_dot(
         >>> jp.ragged_dot(jnp.ones((4, 1)), experts, jnp.array([1, 2])).ravel().tolist()
         [2.0, 3.0, 3.0, 0.0]
     """
-    lhs, rhs = as_array("ragged_dot", "lhs", lhs), as_array("ragged_dot", "rhs", rhs)
+    lhs, rhs = as_operand("ragged_dot", "lhs", lhs), as_operand("ragged_dot", "rhs", rhs)
     sizes = as_array("ragged_dot", "group_sizes", group_sizes)
     offset = None if group_offset is None else as_array("ragged_dot", "group_offset", group_offset)
     if lhs.ndim != 2 or rhs.ndim != 3 or lhs.shape[1] != rhs.shape[1]:
@@ -129,6 +134,23 @@ def _result_dtype(natural: np.dtype, preferred: np.dtype | None) -> np.dtype:
     return preferred
 
 
+def _typed(*operands: Operand) -> list[Any]:
+    """What decides the result's dtype. A `Scaled` is floating, and yields to any array that is."""
+    arrays = [x for x in operands if not isinstance(x, Scaled)]
+    if len(arrays) == len(operands):
+        return arrays
+    wide = [x for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact) and x.dtype.itemsize > 1]
+    return wide or [jnp.float32 if arrays else jnp.bfloat16]
+
+
+def _prepare(a: Operand, b: Operand, result: np.dtype) -> tuple[Any, Any, Any]:
+    """The module whose primitives multiply these operands, and the operands as it takes them."""
+    if isinstance(a, Scaled) or isinstance(b, Scaled):
+        return scaled_primitives, a, b
+    dtype = _operand_dtype(a, b, result)
+    return primitives, a.astype(dtype), b.astype(dtype)
+
+
 def _operand_dtype(a: jax.Array, b: jax.Array, result: np.dtype) -> np.dtype:
     """The common dtype, unless that would round an operand more coarsely than the result."""
     common = jnp.result_type(a, b)
@@ -138,40 +160,37 @@ def _operand_dtype(a: jax.Array, b: jax.Array, result: np.dtype) -> np.dtype:
 
 @staged("activation", "preferred", inline=_INLINE)
 def _matmul(
-    a: jax.Array,
-    b: jax.Array,
+    a: Operand,
+    b: Operand,
     bias: jax.Array | None,
     activation: str | None,
     preferred: np.dtype | None,
 ) -> jax.Array:
     shape = _product_shape(a.shape, b.shape)
-    natural = jnp.result_type(a, b)
+    natural = jnp.result_type(*_typed(a, b))
     if bias is not None:
         trailing = zip(bias.shape[::-1], shape[::-1], strict=False)
         if bias.ndim > len(shape) or any(size not in (1, whole) for size, whole in trailing):
             raise ValueError(f"bias of shape {bias.shape} must broadcast to the product's {shape}")
         bias = with_rank(bias, len(shape))
         # With the result's dtype named, a float32 bias promotes nothing.
-        natural = jnp.result_type(a, b, bias) if preferred is None else natural
+        natural = jnp.result_type(*_typed(a, b), bias) if preferred is None else natural
     dtype = _result_dtype(natural, preferred)
     if bias is not None and jnp.iscomplexobj(bias):
         dtype = _result_dtype(bias.dtype, dtype)
     if activation and not jnp.issubdtype(dtype, jnp.floating):
         raise TypeError(f"activation={activation!r} needs a real floating result, got {dtype}")
-    operand_dtype = _operand_dtype(a, b, dtype)
 
-    def compute(a: jax.Array, b: jax.Array, bias: jax.Array | None) -> jax.Array:
+    def compute(a: Any, b: Any, bias: jax.Array | None) -> jax.Array:
+        products, a, b = _prepare(a, b, dtype)
         # A vector is a matrix of one row, or of one column.
         lost = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
         rank = len(shape) + len(lost)
-        a = with_rank(a.astype(operand_dtype), rank)
-        b = with_rank((b[:, None] if b.ndim == 1 else b).astype(operand_dtype), rank)
+        a, b = jax.tree.map(lambda x: with_rank(x, rank), (a, b[:, None] if b.ndim == 1 else b))
         bias = None if bias is None else jnp.expand_dims(bias, lost)
         if bias is None or bias.shape[-2] == 1:
-            return jnp.squeeze(
-                primitives.dense(a, b, bias, activation=activation, dtype=dtype), lost
-            )
-        sums = primitives.dense(a, b, dtype=plain.accumulator(dtype))
+            return jnp.squeeze(products.dense(a, b, bias, activation=activation, dtype=dtype), lost)
+        sums = products.dense(a, b, dtype=plain.accumulator(dtype))
         return jnp.squeeze(plain.finish(sums, bias, activation, dtype), lost)
 
     return on_automatic_mesh(compute, product_spec(a, b), a, b, bias)
@@ -190,21 +209,20 @@ def _product_shape(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
 
 @staged("preferred", inline=_INLINE)
 def _ragged_dot(
-    lhs: jax.Array,
-    rhs: jax.Array,
+    lhs: Operand,
+    rhs: Operand,
     sizes: jax.Array,
     offset: jax.Array | None,
     preferred: np.dtype | None,
 ) -> jax.Array:
-    dtype = _result_dtype(jnp.result_type(lhs, rhs), preferred)
-    operand_dtype = _operand_dtype(lhs, rhs, dtype)
+    dtype = _result_dtype(jnp.result_type(*_typed(lhs, rhs)), preferred)
     offset = jnp.int32(0) if offset is None else offset
 
-    def compute(lhs: jax.Array, rhs: jax.Array, sizes: jax.Array, offset: jax.Array) -> jax.Array:
-        lhs, rhs = lhs.astype(operand_dtype), rhs.astype(operand_dtype)
-        return primitives.grouped(lhs, rhs, _to_int32(sizes), _to_int32(offset).reshape(()), dtype)
+    def compute(lhs: Any, rhs: Any, sizes: jax.Array, offset: jax.Array) -> jax.Array:
+        products, lhs, rhs = _prepare(lhs, rhs, dtype)
+        return products.grouped(lhs, rhs, _to_int32(sizes), _to_int32(offset).reshape(()), dtype)
 
-    spec = [jax.typeof(lhs).sharding.spec[0], jax.typeof(rhs).sharding.spec[2]]
+    spec = [spec_of(lhs)[0], spec_of(rhs)[2]]
     return on_automatic_mesh(compute, spec, lhs, rhs, sizes, offset)
 
 

@@ -43,6 +43,14 @@ def finish(
     return (ACTIVATIONS[activation](sums) if activation else sums).astype(dtype)
 
 
+def activate_jvp(
+    sums: jax.Array, sums_dot: jax.Array, activation: str
+) -> tuple[jax.Array, jax.Array]:
+    """The activation and its tangent, whose transpose keeps only `sums`."""
+    activate = jax.checkpoint(lambda sums: finish(sums, None, activation, sums.dtype))
+    return jax.jvp(activate, (sums,), (sums_dot,))
+
+
 def dense(
     *operands: jax.Array,
     has_bias: bool,

@@ -41,7 +41,7 @@ def dense(
         addend: of the result's dtype. The result takes its place, if nothing else needs it.
         overlapped: whether a collective is likely to hold part of the GPU meanwhile.
     """
-    settings = {"overlapped": overlapped, "precision": _current_precision()}
+    settings = {"overlapped": overlapped, "precision": current_precision()}
     return bind_dense(a, b, bias, addend, dtype=np.dtype(dtype), activation=activation, **settings)
 
 
@@ -74,10 +74,10 @@ def grouped(
     lhs: jax.Array, rhs: jax.Array, sizes: jax.Array, offset: jax.Array, dtype: np.dtype
 ) -> jax.Array:
     operands = vary_together(lhs, rhs, sizes, offset)
-    return ragged_dot_p.bind(*operands, dtype=dtype, precision=_current_precision())
+    return ragged_dot_p.bind(*operands, dtype=dtype, precision=current_precision())
 
 
-def _current_precision() -> str | None:
+def current_precision() -> str | None:
     """Read when a product is traced, because the setting may be gone when it is lowered."""
     return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
 

@@ -45,11 +45,7 @@ def _dense_jvp(
     if activation:
         # The derivative needs the activation's input, so the two are not fused here.
         sums_dot = functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(result)
-        result, result_dot = jax.jvp(
-            jax.checkpoint(lambda sums: plain.finish(sums, None, activation, dtype)),
-            (result,),
-            (sums_dot,),
-        )
+        result, result_dot = plain.activate_jvp(result, sums_dot, activation)
         result, terms = result if addend is None else result + addend, [result_dot]
     if not is_zero(addend_dot):
         terms.append(addend_dot)

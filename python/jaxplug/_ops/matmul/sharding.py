@@ -9,9 +9,14 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxplug._core.primitive import mesh_axes
 
 
-def product_spec(a: jax.Array, b: jax.Array) -> list[Any]:
+def spec_of(x: Any) -> tuple[Any, ...]:
+    """The mesh axes of an array, or of the values of a `Scaled`."""
+    return tuple(jax.typeof(jax.tree.leaves(x)[0]).sharding.spec)
+
+
+def product_spec(a: Any, b: Any) -> list[Any]:
     """The mesh axes that each axis of `a @ b` inherits."""
-    a_spec, b_spec = (tuple(jax.typeof(x).sharding.spec) for x in (a, b))
+    a_spec, b_spec = spec_of(a), spec_of(b)
     rank = max(a.ndim, b.ndim)
     batches = (((None,) * rank + spec)[-rank:-2] for spec in (a_spec, b_spec))
     batch = [of_a or of_b for of_a, of_b in zip(*batches, strict=True)]
@@ -20,7 +25,7 @@ def product_spec(a: jax.Array, b: jax.Array) -> list[Any]:
 
 def on_automatic_mesh(f: Callable[..., jax.Array], spec: Sequence[Any], *args: Any) -> jax.Array:
     """Calls `f`. Its result follows `spec`, in which only the first use of a mesh axis counts."""
-    meshes = (jax.typeof(x).sharding.mesh for x in args if x is not None)
+    meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(args))
     mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
     if mesh is None:
         return f(*args)
