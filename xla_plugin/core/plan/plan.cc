@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "xla_plugin/core/plan/reader.h"
-#include "xla_plugin/core/sha256.h"
 
 namespace jaxplug {
 namespace {
@@ -15,7 +14,7 @@ class PlanParser {
   explicit PlanParser(std::string_view encoded) : in_(encoded, "launch plan") {}
 
   Plan parse() {
-    header();
+    in_.header("JAXPLUGP", kNewestPlanVersion);
     plan_.binary_digest = in_.string();
     plan_.entry = in_.string();
     plan_.num_batch_dims = in_.below(kMaxBatchDims + 1);
@@ -40,28 +39,14 @@ class PlanParser {
   }
 
  private:
-  void header() {
-    in_.expect(in_.bytes(8) == "JAXPLUGP");
-    int64_t version = in_.integer();
-    in_.expect(version >= 1);
-    if (version > kNewestPlanVersion) {
-      fail(ErrorKind::kFailedPrecondition, "the launch plan has version ", version,
-           ", and this jaxplug reads up to version ", kNewestPlanVersion,
-           "; a newer release made it: pip install -U jaxplug");
-    }
-    std::string_view digest = in_.bytes(kDigestBytes);
-    in_.expect(sha256(in_.rest()) == digest);
-  }
-
   ValueId value_id() { return in_.below(plan_.values.size()); }
   BufferId buffer_id() { return in_.below(plan_.buffers.size()); }
   Region region() { return {buffer_id(), value_id(), value_id()}; }
 
   BufferUse buffer_use() {
-    auto role = in_.choice<BufferUse::Role>();
-    uint64_t batched_axes = in_.below(uint64_t{1} << plan_.num_batch_dims);
-    BufferId source = role == BufferUse::Role::kInOut ? buffer_id() : in_.below(1);
-    return {role, batched_axes, source, static_cast<ValueId>(in_.integer())};
+    BufferUse use = read_buffer_use(in_, plan_.num_batch_dims, plan_.buffers.size());
+    use.zeroed_bytes = in_.integer();
+    return use;
   }
 
   Value value() {

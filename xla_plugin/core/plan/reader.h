@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "xla_plugin/core/error.h"
+#include "xla_plugin/core/plan/plan.h"
+#include "xla_plugin/core/sha256.h"
 
 namespace jaxplug {
 
@@ -18,6 +20,20 @@ class Reader {
 
   void expect(bool condition) const {
     require(condition, "the ", what_, " is cut or altered; export the program again");
+  }
+
+  // What a versioned format starts with: its magic, its version, and the digest of the rest.
+  void header(std::string_view magic, int64_t newest_version) {
+    expect(bytes(magic.size()) == magic);
+    const int64_t version = integer();
+    expect(version >= 1);
+    if (version > newest_version) {
+      fail(ErrorKind::kFailedPrecondition, "the ", what_, " has version ", version,
+           ", and this jaxplug reads up to version ", newest_version,
+           "; a newer release made it: pip install -U jaxplug");
+    }
+    const std::string_view digest = bytes(kDigestBytes);
+    expect(sha256(rest_) == digest);
   }
 
   std::string_view rest() const { return rest_; }
@@ -63,5 +79,12 @@ class Reader {
   std::string_view rest_;
   const char* what_;
 };
+
+// All but `zeroed_bytes`, which only a launch plan has. `earlier` buffers have been read.
+inline BufferUse read_buffer_use(Reader& in, size_t num_batch_dims, size_t earlier) {
+  const auto role = in.choice<BufferUse::Role>();
+  const uint64_t batched_axes = in.below(uint64_t{1} << num_batch_dims);
+  return {role, batched_axes, in.below(role == BufferUse::Role::kInOut ? earlier : 1), 0};
+}
 
 }  // namespace jaxplug

@@ -1,7 +1,6 @@
 #include "xla_plugin/cuda/replay/recording.h"
 
 #include "xla_plugin/core/plan/reader.h"
-#include "xla_plugin/core/sha256.h"
 
 namespace jaxplug::cuda {
 namespace {
@@ -15,7 +14,7 @@ class RecordingParser {
   explicit RecordingParser(std::string_view encoded) : in_(encoded, "recording") {}
 
   Recording parse() {
-    header();
+    in_.header("JAXPLUGR", kNewestRecordingVersion);
     recording_.capability = size();
     recording_.sm_count = size();
     recording_.alignment = size();
@@ -32,28 +31,12 @@ class RecordingParser {
   }
 
  private:
-  void header() {
-    in_.expect(in_.bytes(8) == "JAXPLUGR");
-    int64_t version = in_.integer();
-    in_.expect(version >= 1);
-    if (version > kNewestRecordingVersion) {
-      fail(ErrorKind::kFailedPrecondition, "the recording has version ", version,
-           ", and this jaxplug reads up to version ", kNewestRecordingVersion,
-           "; a newer release made it: pip install -U jaxplug");
-    }
-    std::string_view digest = in_.bytes(kDigestBytes);
-    in_.expect(sha256(in_.rest()) == digest);
-  }
-
   int64_t size() { return in_.below(kSizeEnd); }
   Dim3 dim3() { return {size(), size(), size()}; }
   BufferId buffer_id() { return in_.below(recording_.call.buffers.size()); }
 
   BufferUse buffer_use() {
-    auto role = in_.choice<BufferUse::Role>();
-    uint64_t batched_axes = in_.below(uint64_t{1} << recording_.call.num_batch_dims);
-    BufferId source = role == BufferUse::Role::kInOut ? buffer_id() : in_.below(1);
-    return {role, batched_axes, source, 0};
+    return read_buffer_use(in_, recording_.call.num_batch_dims, recording_.call.buffers.size());
   }
 
   Place place() {
