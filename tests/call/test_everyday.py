@@ -45,9 +45,8 @@ def code(kind, name):
 
 
 @pytest.fixture(params=["kernel", "function"])
-def get(request, monkeypatch):
+def get(request):
     if request.param == "kernel":
-        monkeypatch.setattr(eager, "_WITH_HOST_MEMORY", ())  # so scalars travel as on a GPU
         request.getfixturevalue("device")
     on_cpu = jax.default_device(jax.devices("cpu")[0])
     with on_cpu if request.param == "function" else contextlib.nullcontext():

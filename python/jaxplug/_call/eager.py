@@ -42,7 +42,6 @@ from jaxplug._core.errors import ArgumentError, CompileError
 
 _SLOT_BYTES = 8
 _MOST_SPREAD_BYTES = 64  # each is an operand, and about this many cost as much as one transfer
-_WITH_HOST_MEMORY = ("cpu",)  # a transfer costs little there, and keeping every byte takes 20 ms
 _MOST_SITES, _MOST_PROGRAMS_OF_A_SITE = 1024, 64
 _CODES = {np.dtype(code): code for code in "bBhHiIqQfd"}
 
@@ -55,9 +54,8 @@ class _Program:
 
     def __init__(self, call: Call, types: Mapping[int, CType], device: Any) -> None:
         sizes = {index: ctype.size or 0 for index, ctype in types.items()}
-        is_remote = device is not None and device.platform not in _WITH_HOST_MEMORY
-        is_spread = is_remote and 0 < sum(sizes.values()) <= _MOST_SPREAD_BYTES
-        self._bytes = _every_byte(device) if is_spread else None
+        is_spread = device is not None and 0 < sum(sizes.values()) <= _MOST_SPREAD_BYTES
+        self._bytes = _bytes_on(device) if is_spread else None
         self._jitted = _jitted(_with_slots(call, sizes, is_spread))
         self._packers = [(index, _packer(ctype)) for index, ctype in types.items()]
 
@@ -228,14 +226,24 @@ def _jitted(call: Call) -> Callable[..., list[jax.Array]]:
     return jax.jit(jaxplug_kernel)
 
 
-@functools.cache
-def _every_byte(device: Any) -> list[jax.Array]:
-    """They are not committed, so they change nothing about where a call runs."""
-    with jax.default_device(device):
-        return jax.device_put(list(np.arange(256, dtype=np.uint8)[:, None]))
+class _Bytes(dict[int, jax.Array]):
+    """An array for each value that a call has passed.
+
+    They are not committed, so they change nothing about where a call runs.
+    """
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __missing__(self, value: int) -> jax.Array:
+        with jax.set_mesh(None), jax.default_device(self._device):
+            return self.setdefault(value, jax.device_put(np.array([value], np.uint8)))
 
 
-for _cache in (_sites, _jitted, _every_byte):
+_bytes_on = functools.cache(_Bytes)
+
+
+for _cache in (_sites, _jitted, _bytes_on):
     jax.extend.backend.register_backend_cache(_cache, "jaxplug's eager calls")
 
 
