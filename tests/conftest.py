@@ -36,9 +36,9 @@ def x64():
 
 
 @pytest.fixture(scope="module")
-def emulated():
+def simulated_driver():
     """For the rest of the module, kernels run on CPU devices rather than their fallbacks."""
-    from tests.emulation import kernels_on_the_cpu
+    from tests.simulator.launcher import kernels_on_the_cpu
 
     with kernels_on_the_cpu():
         yield
@@ -46,6 +46,6 @@ def emulated():
 
 @pytest.fixture(scope="module")
 def device(request):
-    """Kernels run: on the GPU if there is one, else emulated."""
+    """Kernels run: on the GPU if there is one, else simulated."""
     if jax.default_backend() == "cpu":
-        request.getfixturevalue("emulated")
+        request.getfixturevalue("simulated_driver")

@@ -7,14 +7,14 @@ import subprocess
 import pytest
 
 import jaxplug_plugin
-from tests.emulation import NATIVE, ROOT, native_program
+from tests.build_tree import NATIVE, ROOT, native_program
 
 NAMES = [path.stem for path in sorted((ROOT / "tests" / "native").glob("*_test.cc"))]
 ON_THE_HOST = ("cuda_", "emulated_", "simulator_")
 
 
 def run(name, **environment):
-    if (NATIVE / "libemulator.so").exists() and not (NATIVE / name).exists():
+    if (NATIVE / "libplanners.so").exists() and not (NATIVE / name).exists():
         report = pytest.fail if os.environ.get("CI") else pytest.skip
         report("the engine's tests need doctest: Debian's doctest-dev, or conda-forge's doctest")
     done = subprocess.run(

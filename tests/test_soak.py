@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.emulation import ROOT
+from tests.build_tree import ROOT
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -1,4 +1,4 @@
-"""Kernels on several devices. They run emulated on CPU devices, through the CUDA lowering."""
+"""Kernels on several devices. They run simulated on CPU devices, through the CUDA lowering."""
 
 import re
 
@@ -13,7 +13,7 @@ import jaxplug as jp
 from tests.kernel import sources
 from tests.kernel.sources import add, elementwise, increment, scale
 
-pytestmark = [sources.needs_compiler, pytest.mark.usefixtures("emulated")]
+pytestmark = [sources.needs_compiler, pytest.mark.usefixtures("simulated_driver")]
 
 P = jax.P
 

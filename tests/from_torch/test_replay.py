@@ -1,6 +1,6 @@
 """From two traces to a replay, on small recordings of our own kernels. It needs no PyTorch.
 
-The traces are laid out as PyTorch's allocator would, and the replay runs on the recording driver.
+The traces are laid out as PyTorch's allocator would, and the replay runs in the simulator.
 """
 
 import dataclasses
@@ -102,7 +102,7 @@ def binary():
 
 
 @pytest.fixture(scope="module")
-def calls(emulated):
+def calls(simulated_driver):
     def make(program, *types, **options):
         return [
             PassCall("f", each, recording_of(each), kinds, lambda kinds=kinds: zeros(kinds))

@@ -12,9 +12,9 @@ import jaxplug as jp
 import jaxplug_plugin
 from jaxplug._core import gpus, targets
 from jaxplug._function import loading
-from tests import emulation
 from tests.golden import storage
 from tests.golden.cases import CASES
+from tests.simulator import launcher
 
 STORED = {path.stem: storage.load(path) for path in sorted(storage.FOLDER.glob("*.zip"))}
 
@@ -93,7 +93,7 @@ def test_raw_calls(case, platform, call):
 
 @pytest.mark.parametrize("name", [name for name in STORED if name.startswith("launch")])
 def test_stored_plans_and_binaries_parse_with_no_gpu(name):
-    emulation.library()
+    launcher.register_on_the_cpu()
     (call,) = STORED[name]["calls"]
     # The recording driver is reached only by a plan and a binary that are whole.
     with pytest.raises(Exception, match="could not load the binary on this sm_90 GPU"):
@@ -103,7 +103,7 @@ def test_stored_plans_and_binaries_parse_with_no_gpu(name):
 
 
 def test_the_stored_recording_parses_with_no_gpu():
-    emulation.library()
+    launcher.register_on_the_cpu()
     (call,) = STORED["replay"]["calls"]
     with pytest.raises(Exception, match="recorded on an sm_90 GPU with 132 multiprocessors"):
         jax.block_until_ready(

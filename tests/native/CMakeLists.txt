@@ -16,17 +16,14 @@ if(TARGET jaxplug_cuda)
   target_link_libraries(jaxplug_recording_driver PUBLIC jaxplug_cuda jaxplug_fake_binaries)
 endif()
 
-# These let the Python tests run simple kernels on the CPU through the real launch path, and ask
-# the operations' planners about GPUs that are not there.
 if(TARGET jaxplug_cuda AND JAXPLUG_BUILD_MODULE)
-  foreach(name emulator planners)
-    add_library(${name} MODULE ${name}.cc)
-    target_include_directories(${name} SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
-    target_link_libraries(${name} PRIVATE jaxplug_recording_driver)
-    add_dependencies(native_tests ${name})
-  endforeach()
+  # This lets the Python tests ask the operations' planners about GPUs that are not there.
+  add_library(planners MODULE planners.cc)
+  target_include_directories(planners SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
+  target_link_libraries(planners PRIVATE jaxplug_recording_driver)
+  add_dependencies(native_tests planners)
 
-  # And this lets them run the operations' own CUDA code, with its kernels in the simulator.
+  # And this lets them run our CUDA handlers, with the kernels in the simulator.
   add_library(simulated_gpu MODULE simulated_gpu.cc $<TARGET_OBJECTS:jaxplug_handlers>)
   target_include_directories(simulated_gpu SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
   target_link_libraries(simulated_gpu PRIVATE jaxplug_recording_driver jaxplug_simulator)

@@ -1,9 +1,10 @@
-// The operations' CUDA handlers for XLA's CPU, over a driver that hands their kernels to the
+// Our CUDA handlers for XLA's CPU, over a driver that hands their kernels to the
 // simulator. See tests/simulator/gpu.py.
 #include <algorithm>
 #include <cstring>
 #include <list>
 
+#include "embedded_kernels.h"
 #include "ffi/boundary.h"
 #include "ffi/targets.h"
 #include "tests/native/recording_driver.h"
@@ -25,9 +26,23 @@ struct Buffer {
   std::vector<ByteState> states;  // from one launch to the next; none if it is read-only
 };
 
+struct Module {
+  std::string ptx;
+  std::map<std::string, std::string> variables;  // the contents of those that have been used
+
+  std::string& contents(const simulator::Global& variable) {
+    const auto [found, is_new] = variables.try_emplace(variable.name, variable.initial);
+    if (is_new) found->second.resize(variable.bytes);
+    return found->second;
+  }
+};
+
+constexpr size_t kMostVariables = 64;
+
 std::list<Buffer> tables, of_call;
-std::map<std::string, std::string> listings;
-std::map<CUfunction, std::pair<const std::string*, std::string>> kernels;  // PTX, and a name in it
+std::map<std::string, std::string> listings;  // of our own kernels, by their files' names
+std::map<CUmodule, std::unique_ptr<Module>> modules;
+std::map<CUfunction, std::pair<Module*, std::string>> kernels;
 cuda::Driver recording;
 
 Buffer* buffer_at(uint64_t address) {
@@ -46,6 +61,17 @@ void define(CUdeviceptr address, size_t bytes) {
               ByteState::kDefined);
 }
 
+void define_rows(CUdeviceptr address, size_t pitch, size_t bytes, size_t rows) {
+  for (size_t row = 0; row < rows; ++row) define(address + row * pitch, bytes);
+}
+
+template <auto kFill>
+CUresult fill_rows(CUdeviceptr to, size_t pitch, auto value, size_t width, size_t rows,
+                   CUstream stream) {
+  define_rows(to, pitch, width * sizeof value, rows);
+  return (recording.*kFill)(to, pitch, value, width, rows, stream);
+}
+
 LaunchConfig config_of(const CUlaunchConfig& given) {
   LaunchConfig config{{given.gridDimX, given.gridDimY, given.gridDimZ},
                       {given.blockDimX, given.blockDimY, given.blockDimZ},
@@ -53,6 +79,7 @@ LaunchConfig config_of(const CUlaunchConfig& given) {
   for (const CUlaunchAttribute& attribute : std::span(given.attrs, given.numAttrs)) {
     const auto [x, y, z] = attribute.value.clusterDim;
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) config.cluster = {x, y, z};
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) config.cooperative = true;
   }
   return config;
 }
@@ -62,28 +89,45 @@ CUresult launch(const CUlaunchConfig* config, CUfunction function, void** parame
   const auto kernel = kernels.find(function);
   if (kernel == kernels.end())
     return recording.cuLaunchKernelEx(config, function, parameters, nullptr);
-  const auto program = simulator::load_program(*kernel->second.first, kernel->second.second);
+  const auto& [module, name] = kernel->second;
+  const auto program = simulator::load_program(module->ptx, name);
   simulator::GlobalMemory memory(*program);
   for (const simulator::Variable& declared : program->parameters) {
     std::memcpy(memory.parameters() + declared.offset, *parameters++, declared.bytes);
   }
+  for (size_t i = 0; i < program->globals.size(); ++i) {
+    const std::string& contents = module->contents(program->globals[i]);
+    std::memcpy(memory.variable(i), contents.data(), contents.size());
+  }
   std::map<Buffer*, std::pair<simulator::Storage*, uint64_t>> used;
+  auto address_of = [&](Buffer& buffer) {
+    auto& [storage, address] = used[&buffer];
+    if (!storage) {
+      storage = &memory.add_storage(buffer.data, buffer.bytes, !buffer.states.empty());
+      std::ranges::copy(buffer.states, storage->states.get());
+      address = memory.add({buffer.name, storage, 0, buffer.bytes});
+    }
+    return address;
+  };
+  // One launch may store an address for the next, so a call's buffers have the same ones in all.
+  for (size_t i = program->globals.size(); i < kMostVariables; ++i) {
+    memory.add({"nothing", &memory.add_storage(nullptr, 0, false), 0, 0});
+  }
+  for (Buffer& buffer : of_call) address_of(buffer);
   for (uint64_t& word :
        std::span(reinterpret_cast<uint64_t*>(memory.parameters()), program->parameter_bytes / 8)) {
-    Buffer* buffer = buffer_at(word);
-    if (!buffer) continue;
-    auto& [storage, address] = used[buffer];
-    if (!storage) {
-      storage = &memory.add_storage(buffer->data, buffer->bytes, !buffer->states.empty());
-      std::ranges::copy(buffer->states, storage->states.get());
-      address = memory.add({buffer->name, storage, 0, buffer->bytes});
+    if (Buffer* buffer = buffer_at(word)) {
+      word += address_of(*buffer) - reinterpret_cast<uint64_t>(buffer->data);
     }
-    word += address - reinterpret_cast<uint64_t>(buffer->data);
   }
   cpu::SerialExecutor executor;
   simulator::run_grid(*program, config_of(*config), memory, executor, {.max_steps = 50'000'000});
   for (auto& [buffer, place] : used) {
     std::copy_n(place.first->states.get(), buffer->states.size(), buffer->states.begin());
+  }
+  for (size_t i = 0; i < program->globals.size(); ++i) {
+    std::string& contents = module->contents(program->globals[i]);
+    std::memcpy(contents.data(), memory.variable(i), contents.size());
   }
   return CUDA_SUCCESS;
 }
@@ -110,23 +154,36 @@ CUstream make_stream() {
   static cuda::Driver driver = recording = cuda::driver();
   driver.cuLaunchKernelEx = launch;
   driver.cuTensorMapEncodeTiled = encode;
-  driver.cuModuleLoadDataEx = [](CUmodule* module, const void* image, auto... rest) {
-    const auto found = listings.find(static_cast<const char*>(image));
-    if (found == listings.end()) return recording.cuModuleLoadDataEx(module, image, rest...);
-    *module = reinterpret_cast<CUmodule>(&found->second);
+  driver.cuModuleLoadDataEx = [](CUmodule* handle, const void* image, auto... rest) {
+    const std::string text = static_cast<const char*>(image);
+    const auto ours = listings.find(text == jaxplug::kernels::upload.begin ? "upload" : text);
+    if (ours == listings.end() && text.find(".entry") == text.npos) {
+      return recording.cuModuleLoadDataEx(handle, image, rest...);
+    }
+    auto module = std::make_unique<Module>(ours == listings.end() ? text : ours->second);
+    *handle = reinterpret_cast<CUmodule>(module.get());
+    modules[*handle] = std::move(module);
     return CUDA_SUCCESS;
   };
-  driver.cuModuleGetFunction = [](CUfunction* function, CUmodule module, const char* name) {
-    for (const auto& [_, ptx] : listings) {
-      if (static_cast<const void*>(module) != &ptx) continue;
-      auto* fake = new FakeKernel;
-      for (const auto& declared : simulator::load_program(ptx, name)->parameters) {
-        fake->parameter_sizes.push_back(declared.bytes);
-      }
-      kernels[*function = reinterpret_cast<CUfunction>(fake)] = {&ptx, name};
-      return CUDA_SUCCESS;
+  driver.cuModuleGetFunction = [](CUfunction* function, CUmodule handle, const char* name) {
+    if (!modules.contains(handle)) return recording.cuModuleGetFunction(function, handle, name);
+    auto* fake = new FakeKernel;
+    for (const auto& declared : simulator::load_program(modules[handle]->ptx, name)->parameters) {
+      fake->parameter_sizes.push_back(declared.bytes);
     }
-    return recording.cuModuleGetFunction(function, module, name);
+    kernels[*function = reinterpret_cast<CUfunction>(fake)] = {modules[handle].get(), name};
+    return CUDA_SUCCESS;
+  };
+  driver.cuModuleGetGlobal = [](CUdeviceptr* address, size_t* bytes, CUmodule handle,
+                                const char* name) {
+    // A program has only the variables that its kernel names.
+    Module& module = *modules.at(handle);
+    const std::string probe = concat(".entry probe() { .reg .u64 a; mov.u64 a, ", name, "; ret; }");
+    std::string& contents =
+        module.contents(simulator::load_program(module.ptx + probe, "probe")->globals.at(0));
+    *address = reinterpret_cast<CUdeviceptr>(contents.data());
+    *bytes = contents.size();
+    return CUDA_SUCCESS;
   };
   driver.cuMemAlloc = [](CUdeviceptr* address, size_t bytes) {
     tables.push_back({"a table", new std::byte[bytes], bytes});
@@ -143,6 +200,13 @@ CUstream make_stream() {
   driver.cuMemcpyDtoDAsync = [](CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
     define(to, bytes);
     return recording.cuMemcpyDtoDAsync(to, from, bytes, stream);
+  };
+  driver.cuMemsetD2D8Async = fill_rows<&cuda::Driver::cuMemsetD2D8Async>;
+  driver.cuMemsetD2D16Async = fill_rows<&cuda::Driver::cuMemsetD2D16Async>;
+  driver.cuMemsetD2D32Async = fill_rows<&cuda::Driver::cuMemsetD2D32Async>;
+  driver.cuMemcpy2DAsync = [](const CUDA_MEMCPY2D* copy, CUstream stream) {
+    define_rows(copy->dstDevice, copy->dstPitch, copy->WidthInBytes, copy->Height);
+    return recording.cuMemcpy2DAsync(copy, stream);
   };
   cuda::use_driver(driver);
   return make_context();

@@ -14,7 +14,7 @@ from jax.core import ShapedArray
 from jaxplug._ops.fft import cuda_scratch
 from jaxplug._ops.matmul import hopper
 from jaxplug._ops.recurrence import lowering as recurrence
-from tests.emulation import native_program
+from tests.build_tree import native_program
 
 # Shared memory a block, multiprocessors, and whether our cluster kernel runs there.
 GPUS = {

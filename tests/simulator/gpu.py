@@ -16,7 +16,7 @@ import jax
 import jaxplug as jp
 from jaxplug._code import nvcc
 from jaxplug._core import targets
-from tests.emulation import NATIVE, ROOT, native_program
+from tests.build_tree import NATIVE, ROOT, native_program
 
 _OURS, _SIMULATED = "jaxplug_", "sim_gpu_"  # of one length, so that bytecode can be patched
 
@@ -25,15 +25,21 @@ _OURS, _SIMULATED = "jaxplug_", "sim_gpu_"  # of one length, so that bytecode ca
 def _library():
     library = ctypes.CDLL(native_program("libsimulated_gpu.so"))
     library.simulated_handler.restype = ctypes.CFUNCTYPE(None)
-    for target in targets.targets():
-        if "cuda" in target.platforms:
-            handler = jax.ffi.pycapsule(library.simulated_handler(target.name.encode()))
-            jax.ffi.register_ffi_target(target.name.replace(_OURS, _SIMULATED), handler)
     return library
 
 
+def handler(target):
+    return jax.ffi.pycapsule(_library().simulated_handler(target.encode()))
+
+
 @functools.cache
-def _add_kernels(name):
+def _register_renamed():
+    for name in (target.name for target in targets.targets() if "cuda" in target.platforms):
+        jax.ffi.register_ffi_target(name.replace(_OURS, _SIMULATED), handler(name))
+
+
+@functools.cache
+def add_kernels(name):
     if os.environ.get("JAXPLUG_TEST_LINEINFO"):  # Slow, but reports then name the source line.
         (source,) = ROOT.glob(f"xla_plugin/**/kernels/{name}.cu")
         arch = "compute_90a" if name.endswith("_sm90a") else "compute_80"
@@ -51,8 +57,9 @@ def _add_kernels(name):
 
 def on_simulated_gpu(f, *args, kernels):
     """`f` for arguments like these. `kernels` names the .cu files that it launches from."""
+    _register_renamed()
     for name in kernels:
-        _add_kernels(name)
+        add_kernels(name)
     exported = jp.export(f, *args, platforms="cuda", arch="sm_90a")
     module = exported.mlir_module_serialized
     assert _OURS.encode() in module

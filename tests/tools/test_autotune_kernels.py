@@ -1,4 +1,4 @@
-"""Tuning of kernels. They run on the GPU, or else emulated."""
+"""Tuning of kernels. They run on the GPU, or else simulated."""
 
 import functools
 import subprocess

@@ -1,4 +1,4 @@
-"""Each kind of fault is planted in a kernel. They run on the GPU, or else emulated."""
+"""Each kind of fault is planted in a kernel. They run on the GPU, or else simulated."""
 
 import functools
 
