@@ -38,6 +38,30 @@ def half_would_round(dtype: np.dtype, *values: Any) -> bool:
     return dtype in HALVES and not all(map(fits, values))
 
 
+def as_preferred_dtype(function: str, dtype: Any) -> np.dtype | None:
+    """Checks `preferred_element_type`."""
+    if dtype is None:
+        return None
+    try:
+        return jax.dtypes.canonicalize_dtype(dtype)
+    except TypeError:
+        raise TypeError(
+            f"{function}: preferred_element_type must be a dtype, got {dtype!r}"
+        ) from None
+
+
+def result_dtype(function: str, natural: np.dtype, preferred: np.dtype | None) -> np.dtype:
+    """`preferred` if there is one, provided that it is the same kind of number or a wider kind."""
+    if preferred is None:
+        return natural
+    for kind in (jnp.complexfloating, jnp.inexact):
+        if jnp.issubdtype(natural, kind) and not jnp.issubdtype(preferred, kind):
+            raise TypeError(
+                f"{function}: preferred_element_type={preferred} cannot hold {natural} results"
+            )
+    return preferred
+
+
 def as_integer(function: str, name: str, value: Any) -> int:
     try:
         return operator.index(value)
