@@ -1,6 +1,7 @@
 """Which GPUs are here, and which ones a program is being built for."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from jax.interpreters import mlir
 named_architectures = jax.make_user_context(None)
 
 _H100_SM_COUNT = 132
+OLDEST_FOR_OUR_KERNELS = 80
+_IMPOSABLE = {"T4": 75, "A100": 80, "L4": 89, "B200": 100, "RTX5090": 120}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,14 +31,30 @@ class Gpu:
 
 def present() -> tuple[Gpu, ...]:
     """The NVIDIA GPUs that JAX can use in this process."""
+    return tuple(by_device().values())
+
+
+def by_device() -> dict[Any, Gpu]:
     try:
         devices = jax.local_devices(backend="cuda")
     except RuntimeError:
-        return ()
-    return tuple(
-        Gpu(device.device_kind, int(device.compute_capability.replace(".", "")), device.core_count)
-        for device in devices
-    )
+        return {}
+    return {
+        d: Gpu(d.device_kind, int(d.compute_capability.replace(".", "")), d.core_count)
+        for d in devices
+    }
+
+
+def imposed_capability() -> int | None:
+    """That of the GPU whose limits JAXPLUG_GPU_LIMITS imposes. cuda/device.cc has the limits."""
+    value = os.environ.get("JAXPLUG_GPU_LIMITS")
+    if not value:
+        return None
+    if value not in _IMPOSABLE:
+        raise ValueError(
+            f"JAXPLUG_GPU_LIMITS is {value!r}. Set it to one of {', '.join(_IMPOSABLE)}."
+        )
+    return _IMPOSABLE[value]
 
 
 def platform_of(device: Any) -> str:
@@ -89,3 +108,22 @@ def architectures(for_export: bool = False) -> tuple[str, ...] | None:
     if for_export:
         return None
     return tuple(sorted({gpu.architecture for gpu in present()})) or None
+
+
+def kernel_obstacle(ctx: mlir.LoweringRuleContext, *, hopper: bool = False) -> str | None:
+    """Why our own kernels, or those for Hopper alone, cannot run this CUDA program, if so."""
+    names = named_architectures.value
+    if names is None and not is_export(ctx):
+        imposed = imposed_capability()
+        names = [f"sm_{imposed}"] if imposed else sorted({g.architecture for g in _running(ctx)})
+    described = ", ".join(names or ["any GPU"])
+    if hopper and described != "sm_90a":
+        return f"the kernels are for sm_90a alone, and this is for {described}"
+    if any(int(number) < OLDEST_FOR_OUR_KERNELS for number in re.findall(r"\d+", described)):
+        return f"the kernels need sm_{OLDEST_FOR_OUR_KERNELS} or later, and this is for {described}"
+    return None
+
+
+def _running(ctx: mlir.LoweringRuleContext) -> Sequence[Gpu]:
+    """The GPUs that may run the program."""
+    return present()

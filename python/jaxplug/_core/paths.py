@@ -10,6 +10,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from jaxplug._core import gpus
 from jaxplug._core.arrays import describe_type
 from jaxplug._core.primitive import operation_name
 
@@ -19,6 +20,7 @@ explaining = jax.make_user_context(None)
 NOTE_TARGET = "jaxplug_note"
 
 _NATIVE_PLATFORMS = ("cpu", "cuda")
+_in_plain_jax: dict[Primitive, Callable[..., Any]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +49,10 @@ def register(primitive: Primitive, choose: Callable[..., Path], *, portable: boo
     def lower(own: str | None, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
         platform = explaining.value or own or _other_platforms(ctx)
         operation = operation_name(primitive, params)
-        if portable or platform in _NATIVE_PLATFORMS:
+        has_plain = platform == "cuda" and primitive in _in_plain_jax
+        if has_plain and (obstacle := gpus.kernel_obstacle(ctx)):
+            path = Path("plain JAX", obstacle, functools.partial(_lower_plain, primitive))
+        elif portable or platform in _NATIVE_PLATFORMS:
             path = choose(platform, ctx, **params)
         else:
             reason = f"it runs on cpu and cuda, not on {platform}"
@@ -61,6 +66,26 @@ def register(primitive: Primitive, choose: Callable[..., Path], *, portable: boo
 
     for platform in (None, *_NATIVE_PLATFORMS):
         mlir.register_lowering(primitive, functools.partial(lower, platform), platform=platform)
+
+
+def register_plain(primitive: Primitive, f: Callable[..., Any]) -> None:
+    """On a GPU too old for our kernels, `f(*operands, **params)` takes the place of every path."""
+    _in_plain_jax[primitive] = f
+
+
+def _lower_plain(
+    primitive: Primitive, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any
+) -> Any:
+    def f(*operands: jax.Array) -> list[jax.Array]:
+        results = jax.tree.leaves(_in_plain_jax[primitive](*operands, **params))
+        return [y.astype(aval.dtype) for y, aval in zip(results, ctx.avals_out, strict=True)]
+
+    shardings = [aval.sharding for aval in ctx.avals_out]
+    if axes := shardings[0].mesh.explicit_axes:  # XLA shards the inside
+        return mlir.lower_fun(jax.sharding.auto_axes(f, axes=axes, out_sharding=shardings))(
+            ctx, *values
+        )
+    return mlir.lower_fun(f)(ctx, *values)
 
 
 def traced(f: Callable[..., jax.Array], **keywords: Any) -> Callable[..., Any]:

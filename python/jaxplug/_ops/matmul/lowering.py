@@ -63,10 +63,8 @@ def gpu_obstacle(platform: str, ctx: Any) -> str | None:
     """Why the device rules our kernels out, if it does."""
     if platform != "cuda":
         return f"the kernels are for Hopper GPUs, and this is {platform}"
-    architectures = gpus.architectures(gpus.is_export(ctx))
-    if architectures != ("sm_90a",):
-        targets = ", ".join(architectures) if architectures else "any GPU"
-        return f"the kernels are for sm_90a alone, and this is for {targets}"
+    if obstacle := gpus.kernel_obstacle(ctx, hopper=True):
+        return obstacle
     return None
 
 

@@ -1,0 +1,35 @@
+"""On a GPU that is too old for our kernels, every operation is plain JAX."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import jaxplug as jp
+from jaxplug._core import gpus
+
+
+def as_on_a_t4(f, *args):
+    """Runs on the CPU what a T4 would be given."""
+    exported = jp.export(f, *args, platforms="cuda", arch="sm_75")
+    assert "custom_call @jaxplug" not in exported.mlir_module()
+    with jax.default_device(jax.devices("cpu")[0]):
+        return dataclasses.replace(exported, platforms=("cpu",)).call(*args)
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
+def test_transforms(name):
+    real, imaginary = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
+    x = real if name in ("rfft", "ihfft") else real + 1j * imaginary
+    cases = [(1, 0, "backward"), (8, 0, "ortho"), (7, 1, "forward"), (4, 0, "backward")]
+    results = as_on_a_t4(lambda x: [getattr(jp.fft, name)(x, *case) for case in cases], x)
+    for result, case in zip(results, cases, strict=True):
+        np.testing.assert_allclose(result, getattr(np.fft, name)(x, *case), atol=1e-5)
+
+
+def test_explain_gives_the_reason():
+    with gpus.named_architectures(("sm_75",)):
+        report = " ".join(str(jp.explain(jp.fft.rfft, np.ones(8), platform="cuda")).split())
+    assert "plain JAX" in report
+    assert "sm_80" in report
