@@ -8,7 +8,8 @@ import jax
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+OPTIONAL = {"torch", "triton"}
 
 
 def code_of(page):
@@ -20,13 +21,25 @@ def code_of(page):
     "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
 )
 def test_code_runs(page, tmp_path, monkeypatch):
-    if page.name == "torch.md":
-        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        for block in code_of(page):
-            exec(compile(block, page.name, "exec"), namespace)
+        for index, block in enumerate(code_of(page)):
+            path = tmp_path / f"block_{index}.py"  # Triton reads a function's source from its file.
+            path.write_text(block)
+            try:
+                exec(compile(block, path, "exec"), namespace)
+            except ModuleNotFoundError as error:
+                if error.name in OPTIONAL:
+                    pytest.skip(f"the rest of the page needs {error.name}")
+                raise
+
+
+def test_the_reference_is_current():
+    pytest.importorskip("griffe")
+    from docs.scripts import reference
+
+    assert reference.PAGE.read_text() == reference.page(), "run docs/scripts/reference.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -194,7 +194,7 @@ class _Walk:
         if id(value) in self._passed_whole:
             kind = type(value).__name__
             raise ArgumentError(
-                f"the same {kind} is passed twice. For two buffers, make a {kind} for each. "
+                f"the same {kind} is passed twice. For two buffers, make one {kind} for each. "
                 "For two pointers to one buffer, wrap the second in View."
             )
         self._passed_whole.add(id(value))
