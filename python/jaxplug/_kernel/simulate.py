@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import jaxplug_plugin
-from jaxplug._call import binding, plan, simulation
+from jaxplug._call import plan, simulation
 from jaxplug._call.batching import Batching
 from jaxplug._call.call import Call
 from jaxplug._call.invoke import errors_of
@@ -18,9 +18,8 @@ from jaxplug._call.plan import Launch
 from jaxplug._call.way import CodeWay, CustomCall
 from jaxplug._code.binary import Image
 from jaxplug._code.code import Code
-from jaxplug._code.reflection import Reflection
-from jaxplug._kernel import constants, limits, traced_scalars
-from jaxplug._kernel.launch import evaluated
+from jaxplug._kernel import traced_scalars
+from jaxplug._kernel.bind import bind
 
 _MAX_STEPS = 200_000_000
 _CAPABILITY = 90  # of the GPU that is simulated
@@ -63,13 +62,8 @@ class SimulatedLaunch(CodeWay):
 
     def lower(self, call: Call, batching: Batching, for_export: bool) -> CustomCall:
         build = self.code.build(None, None)
-        reflection = Reflection(self.code, build)
-        entry, parameters = binding.bind(call, reflection)
-        symbols = constants.bind(call, entry, reflection)
+        entry, bound = bind(call, self.launch, batching, self.code, build)
         with errors_of(self.name):
-            launch = evaluated(self.launch, reflection)
-            limits.check(launch, batching, entry)
-            bound = plan.Bound(call, build.digest, entry.symbol, parameters, symbols, launch)
             bound, build = traced_scalars.adapt(bound, build, batching)
             written = plan.write(bound, batching)
         text = min(build.images, key=_distance).code.decode()

@@ -18,8 +18,9 @@ from jaxplug._code.code import Code
 from jaxplug._code.reflection import Reflection
 from jaxplug._core import gpus
 from jaxplug._core.dims import Dim
-from jaxplug._kernel import constants, hazards, limits, traced_scalars
-from jaxplug._kernel.launch import describe_launch, evaluated, with_bounded_grid
+from jaxplug._kernel import hazards, limits, traced_scalars
+from jaxplug._kernel.bind import bind
+from jaxplug._kernel.launch import describe_launch, with_bounded_grid
 from jaxplug._kernel.simulate import SimulatedLaunch
 
 _PLAIN = frozenset({int, bool, str, type(None)})
@@ -43,22 +44,17 @@ class KernelLaunch(CodeWay):
 
     def lower(self, call: Call, batching: Batching, for_export: bool) -> CustomCall:
         build = self.code.build(gpus.named_architectures.value, gpus.architectures(for_export))
-        reflection = Reflection(self.code, build)
-        entry, parameters = binding.bind(call, reflection)
-        symbols = constants.bind(call, entry, reflection)
+        entry, bound = bind(call, self.launch, batching, self.code, build)
         with errors_of(self.name):
-            launch = evaluated(self.launch, reflection)
-            limits.check(launch, batching, entry)
             if for_export:
-                limits.check_architectures(launch, build)
-            bound = plan.Bound(call, build.digest, entry.symbol, parameters, symbols, launch)
+                limits.check_architectures(bound.launch, build)
             if not hazards.may_start_early(bound, entry):
-                launch = dataclasses.replace(launch, dependent_launch=False)
+                launch = dataclasses.replace(bound.launch, dependent_launch=False)
                 bound = dataclasses.replace(bound, launch=launch)
             bound, adapted = traced_scalars.adapt(bound, build, batching)
             written = plan.write(bound, batching)
         hazards.warn_of_faults(bound, entry)
-        use, names = self.code.variables_used(build, entry), frozenset(dict(symbols))
+        use, names = self.code.variables_used(build, entry), frozenset(dict(bound.constants))
         self.code.check_variables(
             build, variables.Launch(self.name, adapted.digest, names, use, adapted is not build)
         )

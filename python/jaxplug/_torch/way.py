@@ -24,14 +24,9 @@ class Recorded:
 
 
 @dataclasses.dataclass(frozen=True)
-class Replay(Way):
-    """The call's buffers are the recording's, in order, so the last one is its scratch."""
-
+class _Titled(Way):
     title: str
-    digest: str
-    recording: Recording = dataclasses.field(compare=False, repr=False)
 
-    kind = "PyTorch recording"
     platforms = ("cuda",)
 
     @property
@@ -40,6 +35,16 @@ class Replay(Way):
 
     def outline(self) -> Sequence[str | bytes]:
         return [self.title]
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay(_Titled):
+    """The call's buffers are the recording's, in order, so the last one is its scratch."""
+
+    digest: str
+    recording: Recording = dataclasses.field(compare=False, repr=False)
+
+    kind = "PyTorch recording"
 
     def lower(self, call: Call, batching: Batching, for_export: bool) -> CustomCall:
         recording, named = self.recording, gpus.named_architectures.value or ()
@@ -68,21 +73,12 @@ class Replay(Way):
 
 
 @dataclasses.dataclass(frozen=True)
-class Refused(Way):
+class Refused(_Titled):
     """Stands for a function that has no recording. Only a program for CUDA needs one."""
 
-    title: str
     message: str = dataclasses.field(repr=False)
 
     kind = "refused PyTorch function"
-    platforms = ("cuda",)
-
-    @property
-    def name(self) -> str:
-        return self.title
-
-    def outline(self) -> Sequence[str | bytes]:
-        return [self.title]
 
     def lower(self, call: Call, batching: Batching, for_export: bool) -> CustomCall:
         raise NotImplementedError(self.message)
