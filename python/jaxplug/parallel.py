@@ -1,10 +1,14 @@
-"""Matrix products that overlap with the collective before or after them.
+"""Work that spans devices, cut into steps so that XLA can send one while it computes another.
 
-Call these inside `jax.shard_map`. Each takes this device's `a`, of shape `(..., M, K)`, its `b`, of
-shape `(K, N)`, and the name of a mesh axis of `n` devices. It cuts the work into steps, so that
-XLA can send one step's data while another step's product runs. All are differentiable.
+The Fourier transforms take a whole array and its sharding.
+
+Call the matrix products inside `jax.shard_map`. Each takes this device's `a`, of shape
+`(..., M, K)`, its `b`, of shape `(K, N)`, and the name of a mesh axis of `n` devices.
+
+All are differentiable.
 """
 
+from jaxplug._ops.fft.parallel import fftn, ifftn, irfftn, rfftn
 from jaxplug._ops.matmul.collectives import (
     all_gather_matmul,
     all_to_all_matmul,
@@ -16,7 +20,11 @@ from jaxplug._ops.matmul.collectives import (
 __all__ = [
     "all_gather_matmul",
     "all_to_all_matmul",
+    "fftn",
+    "ifftn",
+    "irfftn",
     "matmul_all_reduce",
     "matmul_all_to_all",
     "matmul_reduce_scatter",
+    "rfftn",
 ]

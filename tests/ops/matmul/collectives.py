@@ -8,6 +8,7 @@ from jax.sharding import Mesh, NamedSharding
 
 import jaxplug as jp
 from benchmarks.parallel import FORMS
+from tests import processes
 from tests.ops.matmul.reference import assert_close, normal, value_and_cotangents
 
 
@@ -34,15 +35,7 @@ def check(name, mesh, rows_each=3, dtype=np.float32, roundings=1):
 
 
 if __name__ == "__main__":
-    address, process = sys.argv[1:]
-    jax.config.update("jax_num_cpu_devices", 2)
-    jax.distributed.initialize(
-        address,
-        num_processes=2,
-        process_id=int(process),
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=address,
-    )
+    processes.join(*sys.argv[1:])
     for name in FORMS:
         check(name, Mesh(np.array(jax.devices()), ("x",)))
         print(name, "agrees on", jax.device_count(), "devices")

@@ -1,11 +1,6 @@
 """jp.parallel against the plain collectives, on CPU devices, and its schedule for four H100s."""
 
-import os
 import re
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +12,7 @@ from jax.sharding import PartitionSpec as P
 import jaxplug as jp
 from benchmarks import parallel as benchmark
 from benchmarks.parallel import FORMS
+from tests import processes
 from tests.ops.matmul import collectives, h100
 from tests.ops.matmul.reference import assert_close, normal, wide
 
@@ -44,25 +40,7 @@ def test_leading_axes_in_bfloat16_on_a_mesh_of_two_axes(name, size):
 
 
 def test_two_processes():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.ops.matmul.collectives", address, str(index)],
-            cwd=Path(__file__).parents[3],
-            env={**os.environ, "JAX_PLATFORMS": "cpu"},
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for index in range(2)
-    ]
-    try:
-        outputs = [process.communicate(timeout=300)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == [0, 0]
+    outputs = processes.run_two("tests.ops.matmul.collectives")
     assert [output.count("agrees on 4 devices") for output in outputs] == [len(FORMS)] * 2
 
 

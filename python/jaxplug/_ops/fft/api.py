@@ -13,6 +13,9 @@ from jaxplug._ops.fft.primitives import MAX_LENGTH, Kind, in_turn
 from jaxplug._ops.fft.sharded import sharded_like, warn_if_gathered
 from jaxplug._ops.staging import staged
 
+# Each axis to transform, with the length of its transform.
+Steps = tuple[tuple[int, Dim], ...]
+
 # For each `norm`, the factors on the forward and on the backward transform.
 _SCALES = {"backward": ("1", "1/n"), "ortho": ("1/sqrt(n)", "1/sqrt(n)"), "forward": ("1/n", "1")}
 
@@ -33,14 +36,14 @@ def along_axis(
         if n is None:
             return along_axes(function, a, None, None, norm, kind, backward=backward)
         axis = -1
-    x = _as_input(function, a, kind)
+    x = as_input(function, "a", a, kind)
     if isinstance(axis, list | tuple):
         raise ValueError(f"{function}: axis must be one integer, not {axis!r}; fftn takes several")
     axis = arguments.as_axis(function, "axis", axis, x.ndim)
     n = _default_length(x, axis, kind) if n is None else arguments.as_size(function, "n", n)
     _check_length(function, "n", n, x, axis)
-    scale = _scale(function, norm, backward)
-    return _chain(f"fft.{function}", x, ((axis, n),), kind, backward, scale)
+    scale = as_scale(function, norm, backward)
+    return chain(f"fft.{function}", x, ((axis, n),), kind, backward, scale)
 
 
 def along_axes(
@@ -54,7 +57,14 @@ def along_axes(
     backward: bool,
 ) -> jax.Array:
     """Like `along_axis`. Only the last of the axes is real, if any is."""
-    x = _as_input(function, a, kind)
+    x = as_input(function, "a", a, kind)
+    steps = as_steps(function, x, s, axes, kind)
+    scale = as_scale(function, norm, backward)
+    x = warn_if_gathered(function, x, [axis for axis, _ in steps])
+    return chain(f"fft.{function}", x, steps, kind, backward, scale)
+
+
+def as_steps(function: str, x: jax.Array, s: Any, axes: Any, kind: Kind) -> Steps:
     if s is not None:
         s = [arguments.as_size(function, "s", n) for n in arguments.as_tuple(function, "s", s)]
     if axes is None:
@@ -73,16 +83,15 @@ def along_axes(
     steps = tuple(zip(axes, s, strict=True))
     for axis, n in steps:
         _check_length(function, "s", n, x, axis)
-    scale = _scale(function, norm, backward)
-    x = warn_if_gathered(function, x, axes)
-    return _chain(f"fft.{function}", x, steps, kind, backward, scale)
+    return steps
 
 
-def _as_input(function: str, a: ArrayLike, kind: Kind) -> jax.Array:
-    x = arguments.as_array(function, "a", a)
+def as_input(function: str, name: str, a: ArrayLike, kind: Kind) -> jax.Array:
+    x = arguments.as_array(function, name, a)
     if kind is Kind.FROM_REAL and is_complex(x):
         raise ValueError(
-            f"{function}: a must be real, not {x.dtype}; pass a.real, or use a complex transform"
+            f"{function}: {name} must be real, not {x.dtype}; pass {name}.real, or use a complex "
+            "transform"
         )
     return x
 
@@ -100,7 +109,7 @@ def _check_length(function: str, name: str, n: Dim, x: jax.Array, axis: int) -> 
         )
 
 
-def _scale(function: str, norm: str | None, backward: bool) -> str:
+def as_scale(function: str, norm: str | None, backward: bool) -> str:
     if norm is None:
         norm = "backward"
     if not isinstance(norm, str) or norm not in _SCALES:
@@ -126,9 +135,7 @@ def adjacent_groups(steps: Sequence[tuple[int, Dim]], kind: Kind) -> list[tuple[
 
 
 @staged("steps", "kind", "inverse", "scale")
-def _chain(
-    x: jax.Array, steps: Sequence[tuple[int, Dim]], kind: Kind, inverse: bool, scale: str
-) -> jax.Array:
+def chain(x: jax.Array, steps: Steps, kind: Kind, inverse: bool, scale: str) -> jax.Array:
     dtype = working_dtype(x, complex_valued=kind is not Kind.FROM_REAL)
     y = in_turn(
         jax.lax.convert_element_type(x, dtype),
