@@ -18,7 +18,7 @@ import numpy as np
 
 import jaxplug as jp
 
-VISCOSITY = 3e-4
+VISCOSITY = 1e-3
 Transform = Callable[[jax.Array], jax.Array]
 
 
@@ -33,7 +33,7 @@ def shear_layers(n: int) -> np.ndarray:
 def solve(start: jax.Array, rfft2: Transform, irfft2: Transform, steps: int) -> jax.Array:
     """The vorticity after `steps` of Heun's method, with Crank-Nicolson viscosity."""
     n = len(start)
-    dt = 2 / n
+    dt = 1 / n
     ky, kx = jp.fft.fftfreq(n, 1 / n)[:, None], jp.fft.rfftfreq(n, 1 / n)[None]
     k2 = kx**2 + ky**2
     inverse_k2 = 1 / jnp.where(k2 == 0, 1, k2)
@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("--time", type=float, default=7.0, help="how long the fluid flows")
     parser.add_argument("--picture", metavar="FILE", help="draw the vorticity; needs matplotlib")
     options = parser.parse_args()
-    start, steps = shear_layers(options.size), round(options.time * options.size / 2)
+    start, steps = shear_layers(options.size), round(options.time * options.size)
 
     devices = jax.devices() if jax.device_count() >= 4 else jax.devices("cpu")
     mesh = jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Auto,), devices=devices[:4])
