@@ -65,6 +65,7 @@ T Call::attribute(std::string_view name) const {
 }
 
 template bool Call::attribute(std::string_view) const;
+template double Call::attribute(std::string_view) const;
 template int64_t Call::attribute(std::string_view) const;
 template std::string_view Call::attribute(std::string_view) const;
 

@@ -53,6 +53,8 @@ BELOW = {
     "simulator": ["core", "cpu"],
     "ops/fft": ["core", "cpu", "cuda"],
     "ops/convolve": ["core", "cpu", "cuda", "ops/fft"],
+    "ops/dct": ["core", "cpu", "cuda", "ops/fft"],
+    "ops/stft": ["core", "cpu", "cuda", "ops/fft"],
     "ops/recurrence": ["core", "cpu", "cuda"],
     "ops/matmul": ["core", "cuda"],
 }

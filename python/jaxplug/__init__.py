@@ -23,6 +23,7 @@ from jaxplug._kernel.triton_function import TritonFunction as _TritonFunction
 from jaxplug._ops.convolve import fftconvolve
 from jaxplug._ops.matmul import Scaled, matmul, quantize, ragged_dot
 from jaxplug._ops.recurrence import linear_recurrence
+from jaxplug._ops.stft import istft, stft
 from jaxplug._tools.autotune import Autotuned, Trial, Tuning, autotune
 from jaxplug._tools.autotune.decorated import fastest as _fastest
 from jaxplug._tools.check import CheckedKernel, CheckError, CheckReport, Fault, check
@@ -67,6 +68,7 @@ __all__ = [
     "fft",
     "fftconvolve",
     "from_torch",
+    "istft",
     "linear_recurrence",
     "matmul",
     "parallel",
@@ -75,6 +77,7 @@ __all__ = [
     "ragged_dot",
     "simulate",
     "sm_count",
+    "stft",
     "trust",
 ]
 

@@ -11,17 +11,26 @@ from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 from jax.typing import ArrayLike
 
 from jaxplug._core.dims import Dim
+from jaxplug._ops.dct import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from jaxplug._ops.fft.api import along_axes, along_axis
 from jaxplug._ops.fft.lengths import next_fast_len
 from jaxplug._ops.fft.primitives import Kind
 
 __all__ = [
+    "dct",
+    "dctn",
+    "dst",
+    "dstn",
     "fft",
     "fft2",
     "fftfreq",
     "fftn",
     "fftshift",
     "hfft",
+    "idct",
+    "idctn",
+    "idst",
+    "idstn",
     "ifft",
     "ifft2",
     "ifftn",

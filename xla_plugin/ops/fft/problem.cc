@@ -14,14 +14,14 @@ FftKind kind_of(const Array& x, const Array& y) {
   return is_complex(y.dtype) ? FftKind::kComplexToComplex : FftKind::kComplexToReal;
 }
 
+}  // namespace
+
 double scale_factor(std::string_view scale, int64_t n) {
   if (scale == "1") return 1.0;
   if (scale == "1/n") return 1.0 / static_cast<double>(n);
   require(scale == "1/sqrt(n)", "scale is '", scale, "'; it must be '1', '1/sqrt(n)' or '1/n'");
   return 1.0 / std::sqrt(static_cast<double>(n));
 }
-
-}  // namespace
 
 void check_signal(const Array& array) {
   require(real_type(array.dtype) == DType::kF32 || real_type(array.dtype) == DType::kF64,

@@ -34,6 +34,9 @@ struct FftProblem {
   auto operator<=>(const FftProblem&) const = default;
 };
 
+// The factor that "1", "1/sqrt(n)" or "1/n" stands for. Throws for any other text.
+double scale_factor(std::string_view scale, int64_t n);
+
 // Throws unless the array is real or complex, in single or double precision.
 void check_signal(const Array& array);
 

@@ -1,0 +1,29 @@
+// jaxplug_dct_v1(x) -> (y, scratch), with the attributes of DctAttributes. It needs no scratch.
+#include "ffi/handler.h"
+#include "xla_plugin/ops/dct/problem.h"
+
+namespace jaxplug {
+namespace {
+
+struct Dct {
+  static constexpr std::string_view kTarget = "jaxplug_dct_v1", kName = "dct";
+
+  explicit Dct(const Call& call) : x(call.operand(0, "x")), y(call.result(0, "y")) {
+    call.expect(1, 1);
+    problem = make_dct_problem(x, y,
+                               {.axis = call.attribute<int64_t>("axis"),
+                                .num_axes = call.attribute<int64_t>("num_axes"),
+                                .sine = call.attribute<bool>("sine"),
+                                .type = call.attribute<int64_t>("type"),
+                                .scale = call.attribute<std::string_view>("scale"),
+                                .end_weight = call.attribute<int64_t>("end_weight")});
+  }
+
+  Array x, y;
+  DctProblem problem;
+};
+
+const AttachOperation<Dct> attached;
+
+}  // namespace
+}  // namespace jaxplug
