@@ -1,6 +1,5 @@
 # jaxplug_core: what the CPU and CUDA engines share.
-file(GLOB core_sources CONFIGURE_DEPENDS xla_plugin/core/*.cc xla_plugin/core/plan/*.cc xla_plugin/ops/*/problem.cc
-     xla_plugin/ops/*/decode.cc)
+file(GLOB core_sources CONFIGURE_DEPENDS xla_plugin/core/*.cc xla_plugin/core/plan/*.cc xla_plugin/ops/*/*.cc)
 add_library(jaxplug_core STATIC ${core_sources})
 target_link_libraries(jaxplug_core PUBLIC Threads::Threads)
 

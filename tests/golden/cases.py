@@ -90,6 +90,18 @@ def host_function(platform, **keywords):
     return Case(add, lambda x, y, z: x + y + z, ["n"] * 3, samples)
 
 
+def causal(x, k):
+    return jp.fftconvolve(x, k, "causal", axes=1)
+
+
+def causal_gradients(y_grad, x, k):
+    def correlate(other, length):
+        full = scipy.signal.fftconvolve(y_grad, other[:, ::-1], axes=1)
+        return full[:, other.shape[1] - 1 :][:, :length]
+
+    return correlate(k, x.shape[1]), correlate(x, k.shape[1]).sum(0, keepdims=True)
+
+
 def scan(a, b, initial):
     states = [initial[0]]
     for step, drive in zip(a, b, strict=True):
@@ -160,6 +172,18 @@ CASES = {
         lambda x, k: scipy.signal.fftconvolve(x, k, axes=1),
         ["3, n", "1, m"],
         [[real(3, n), real(1, m)] for n, m in [(200, 90), (5, 3)]],
+    ),
+    "convolve_real": Case(
+        causal,
+        lambda x, k: scipy.signal.fftconvolve(x, k, axes=1)[:, :200],
+        ["b, 200, 3", "1, 90, 3"],
+        [[half(b, 200, 3), real(1, 90, 3)] for b in (2, 5)],
+    ),
+    "convolve_grad": Case(
+        lambda y_grad, x, k: jax.vjp(causal, x, k)[1](y_grad),
+        causal_gradients,
+        ["b, 200, 3", "b, 200, 3", "1, 90, 3"],
+        [[real(b, 200, 3), real(b, 200, 3), real(1, 90, 3)] for b in (2, 1)],
     ),
     "recurrence": Case(
         lambda a, b, initial: jp.linear_recurrence(a, b, initial=initial[0]),

@@ -2,12 +2,14 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.signal
 
 import jaxplug as jp
+from tests.ops.convolve.reference import BF16, F16, F32, Case, random_case
 from tests.ops.fft.programs import temporary_bytes
 from tests.ops.fft.signals import assert_close, signal, widen
 
@@ -20,6 +22,35 @@ def test_each_convolution_path(dtype, x64):
         x, k = signal((3, 2, samples), dtype), signal((1, 2, taps), dtype, 1)
         expected = scipy.signal.fftconvolve(widen(x), widen(k), axes=-1)
         assert_close(jp.fftconvolve(x, k, axes=-1), expected, (samples, taps))
+
+
+def check_twice(case):
+    arguments = case.arguments()
+    f = jax.jit(case.ours)
+    results = jax.device_get(f(*arguments))
+    case.check(results, arguments)
+    jax.tree.map(np.testing.assert_array_equal, results, jax.device_get(f(*arguments)))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((3, 4096, 72), (1, 4096, 72), 1, dtypes=(BF16, F32, BF16)),
+        Case((5, 1000, 64), (1, 1000, 64), 1),
+        Case((2, 32768, 24), (1, 32768, 24), 1, dtypes=(F16, F16, F32)),
+        Case((2, 2**20), (1, 2**20), 1),
+        Case((3000, 300), (1, 300), 1, "full", (BF16, BF16, BF16)),
+        Case((200_000, 5), (100_000, 1), 0, "same"),
+    ],
+    ids=str,
+)
+def test_a_training_step_gives_the_same_bits_each_time(case):
+    check_twice(case)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_training_steps(seed):
+    check_twice(random_case(seed, 18, 500_000))
 
 
 @pytest.mark.parametrize(("samples", "taps"), [(1024, 1024), (16384, 16384), (10**5, 100)])

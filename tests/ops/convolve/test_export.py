@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxplug as jp
+from tests.ops.convolve.reference import Case
 from tests.ops.fft.programs import export
 from tests.ops.fft.signals import assert_close, convolution, signal
 
@@ -27,3 +28,10 @@ def test_convolution_along_two_symbolic_axes(mode):
     call = export(functools.partial(jp.fftconvolve, mode=mode), ["h, w", "m, n"], np.float32)
     x, k = signal((9, 20), np.float32), signal((4, 3), np.float32, 1)
     assert_close(call(x, k), convolution(x, k, mode))
+
+
+@pytest.mark.parametrize("shapes", [["b, 200, c", "1, 90, c"], ["b, n, 3", "1, m, 3"]])
+def test_a_training_step_on_the_middle_axis(shapes):
+    case = Case((4, 200, 3), (1, 90, 3), 1)
+    arguments = case.arguments()
+    case.check(export(case.ours, [*shapes, shapes[0]], np.float32)(*arguments), arguments)

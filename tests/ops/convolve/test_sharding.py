@@ -7,6 +7,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxplug as jp
+from tests.ops.convolve.reference import BF16, F32, Case
 from tests.ops.fft.programs import (
     AXIS_TYPES,
     assert_same_as_on_one_device,
@@ -30,9 +31,26 @@ def test_convolution(k_shape, k_spec, axis_type):
     )
 
 
-def test_uneven_shards():
+@AXIS_TYPES
+@pytest.mark.parametrize(
+    ("x_shape", "x_spec", "k_shape", "k_spec"),
+    [
+        ((24, 100, 6), P("a", None, "b"), (1, 100, 6), P(None, None, "b")),
+        ((12, 100, 6), P("a", None, "b"), (1, 9, 1), P()),
+        ((3, 100, 8), P(None, None, "a"), (1, 100, 8), P(None, None, "a")),
+    ],
+)
+def test_a_training_step_on_the_middle_axis(x_shape, x_spec, k_shape, k_spec, axis_type):
+    case = Case(x_shape, k_shape, 1, dtypes=(BF16, F32, BF16))
+    arguments = case.arguments()
+    pairs = zip(arguments, (x_spec, k_spec, x_spec), strict=True)
+    case.check(run_sharded(case.ours, make_mesh(axis_type), *pairs), arguments)
+
+
+@pytest.mark.parametrize("shape", [(7, 30), (7, 130), (6, 130)])
+def test_uneven_shards(shape):
     mesh = make_mesh()
-    x, k = signal((7, 30), np.float32), signal((1, 4), np.float32, 1)
+    x, k = signal(shape, np.float32), signal((1, 4), np.float32, 1)
 
     def f(x, k):
         x = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P("a")))
@@ -45,7 +63,7 @@ def test_uneven_shards():
 
 
 def test_shard_map_sums_the_gradient_of_a_replicated_filter():
-    x, k = signal((8, 20), np.float32), signal((1, 3), np.float32, 1)
+    x, k = signal((8, 120), np.float32), signal((1, 3), np.float32, 1)
 
     def f(x, k):
         return jp.fft.irfft(jp.fft.rfft(jp.fftconvolve(x, k, "same", 1)))

@@ -46,3 +46,38 @@ def test_nested_vmap_of_convolution_shares_both_operands():
     f = jax.vmap(jax.vmap(jp.fftconvolve, (None, 0)), (1, None))
     assert_close(f(x, k), convolution(x.T[:, None], k[None], axes=2))
     assert f(x, k[:0]).shape == (3, 0, 58)
+
+
+def in_plain_jax(x, k):
+    spectra = (jnp.fft.rfft(a, 240, 1) for a in (x, k))
+    return jnp.fft.irfft(next(spectra) * next(spectra), 240, 1)[:, :120]
+
+
+def causal(x, k):
+    return jp.fftconvolve(x, k, "causal", 1)
+
+
+@pytest.mark.parametrize("in_axes", [(0, None, None), (None, 0, None), (None, None, 0)])
+def test_vmap_of_the_backward_pass(in_axes):
+    shapes = (3, 120, 2), (1, 100, 2), (3, 120, 2)
+    args = [
+        signal(shape if axis is None else (4, *shape), np.float32, seed)
+        for seed, (shape, axis) in enumerate(zip(shapes, in_axes, strict=True))
+    ]
+
+    def gradients(f):
+        return jax.jit(jax.vmap(lambda x, k, g: jax.vjp(f, x, k)[1](g), in_axes))(*args)
+
+    jax.tree.map(assert_close, gradients(causal), jax.device_get(gradients(in_plain_jax)))
+
+
+def test_the_derivative_and_the_backward_pass_transpose_every_way():
+    x, k = signal((3, 120, 2), np.float32), signal((1, 100, 2), np.float32, 1)
+
+    def transposes(f):
+        y, pull_back = jax.vjp(f, x, k)
+        of_x = jax.linear_transpose(lambda dot: jax.jvp(f, (x, k), (dot, 0 * k))[1], x)
+        return jax.linear_transpose(pull_back, y)((x, k)), of_x(y)
+
+    ours, theirs = (jax.jit(transposes, static_argnums=0)(f) for f in (causal, in_plain_jax))
+    jax.tree.map(assert_close, ours, jax.device_get(theirs))

@@ -1,5 +1,7 @@
 #include "xla_plugin/ops/convolve/problem.h"
 
+#include <algorithm>
+
 #include "xla_plugin/core/batch.h"
 #include "xla_plugin/core/error.h"
 
@@ -59,6 +61,14 @@ int64_t ConvolveProblem::x_row(int64_t row) const {
 
 int64_t ConvolveProblem::k_row(int64_t row) const {
   return operand_row(batch, &BatchAxis::k_stride, row);
+}
+
+Reach reach(int64_t length, int64_t other_length, int64_t start, int64_t count) {
+  return {std::max<int64_t>(0, start - other_length + 1), std::min(length, start + count)};
+}
+
+int64_t wrap_free_length(int64_t x_length, int64_t k_length, int64_t start, int64_t count) {
+  return std::max({x_length, k_length, count, start + count, x_length + k_length - 1 - start});
 }
 
 ConvolveProblem make_convolve_problem(const Array& x, const Array& k, const Array& y, int64_t start,

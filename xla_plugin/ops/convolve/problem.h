@@ -45,6 +45,17 @@ struct ConvolveProblem {
   auto operator<=>(const ConvolveProblem&) const = default;
 };
 
+// The samples of an operand that reach `count` results from `start` on. There may be none.
+struct Reach {
+  int64_t begin, end;
+
+  int64_t length() const { return end - begin; }
+};
+Reach reach(int64_t length, int64_t other_length, int64_t start, int64_t count);
+
+// The shortest cyclic convolution in which nothing wraps around into those results.
+int64_t wrap_free_length(int64_t x_length, int64_t k_length, int64_t start, int64_t count);
+
 // Throws unless the arguments describe a convolution along the last axis. The others are a Batch.
 ConvolveProblem make_convolve_problem(const Array& x, const Array& k, const Array& y, int64_t start,
                                       bool correlate);

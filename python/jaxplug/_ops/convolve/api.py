@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxplug._core.dims import Dim, exceeds, is_static, round_up
 from jaxplug._ops import arguments
-from jaxplug._ops.convolve.primitives import convolve
+from jaxplug._ops.convolve.primitives import arithmetic_dtype, convolve
 from jaxplug._ops.fft.api import along_axes
 from jaxplug._ops.fft.dtypes import is_complex, working_dtype
 from jaxplug._ops.fft.primitives import MAX_LENGTH, Kind
@@ -31,7 +32,14 @@ class _Window(NamedTuple):
 
 
 def fftconvolve(
-    x: ArrayLike, k: ArrayLike, mode: str = "full", axes: int | Sequence[int] | None = None
+    x: ArrayLike | None = None,
+    k: ArrayLike | None = None,
+    mode: str = "full",
+    axes: int | Sequence[int] | None = None,
+    *,
+    preferred_element_type: DTypeLike | None = None,
+    in1: ArrayLike | None = None,
+    in2: ArrayLike | None = None,
 ) -> jax.Array:
     """Convolves `x` with `k`, like `scipy.signal.fftconvolve`.
 
@@ -41,15 +49,23 @@ def fftconvolve(
         mode: which samples of the result to keep. `"full"` keeps all; `"same"` the middle
             `len(x)`; `"causal"` the first `len(x)`; `"valid"` those that need no padding.
         axes: the axes to convolve, by default all. The others broadcast.
+        preferred_element_type: the result's dtype. The arithmetic is in float32 at least.
+        in1: SciPy's name for `x`.
+        in2: SciPy's name for `k`.
 
     Returns:
-        An array that is complex if either operand is, and in double precision if either is.
+        By default an array in single precision, or in double precision if either operand is. It is
+        complex if either operand is.
 
     Example:
         >>> jp.fftconvolve(jnp.array([1, 2, 3]), jnp.ones(2)).round().tolist()
         [1.0, 3.0, 5.0, 3.0]
+        >>> x = jnp.ones((2, 100, 8), jnp.bfloat16)  # batch, time, channel
+        >>> y = jp.fftconvolve(x, jnp.ones((1, 3, 8)), "causal", 1, preferred_element_type=x.dtype)
+        >>> y.dtype.name, y[0, :4, 0].tolist()
+        ('bfloat16', [1.0, 2.0, 3.0, 3.0])
     """
-    x, k = arguments.as_array(_NAME, "x", x), arguments.as_array(_NAME, "k", k)
+    x, k = _operand("x", x, "in1", in1), _operand("k", k, "in2", in2)
     if mode not in _MODES:
         raise ValueError(f'{_NAME}: mode must be "full", "same", "valid" or "causal", not {mode!r}')
     if x.ndim != k.ndim:
@@ -59,7 +75,20 @@ def fftconvolve(
         )
     axes = _as_axes(axes, x.ndim)
     _check_shapes(x.shape, k.shape, mode, axes)
-    return _convolve(_NAME, x, k, tuple(_window(mode, axis, x, k) for axis in axes))
+    natural = working_dtype(x, k, complex_valued=is_complex(x) or is_complex(k))
+    preferred = arguments.as_preferred_dtype(_NAME, preferred_element_type)
+    dtype = arguments.result_dtype(_NAME, natural, preferred)
+    return _convolve(_NAME, x, k, tuple(_window(mode, axis, x, k) for axis in axes), dtype)
+
+
+def _operand(name: str, value: Any, scipy_name: str, scipy_value: Any) -> jax.Array:
+    if scipy_value is None:
+        if value is None:
+            raise TypeError(f"{_NAME}: {name} must be an array of numbers, but is missing or None")
+        return arguments.as_array(_NAME, name, value)
+    if value is not None:
+        raise TypeError(f"{_NAME}: {scipy_name} is another name for {name}; give only one of them")
+    return arguments.as_array(_NAME, scipy_name, scipy_value)
 
 
 def _as_axes(axes: Any, rank: int) -> list[int]:
@@ -107,11 +136,15 @@ def _window(mode: str, axis: int, x: jax.Array, k: jax.Array) -> _Window:
     return _Window(axis, shorter - 1, jax.core.max_dim(samples - taps, taps - samples) + 1)
 
 
-@staged("windows")
-def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[_Window]) -> jax.Array:
-    complex_valued = is_complex(x) or is_complex(k)
-    dtype = working_dtype(x, k, complex_valued=complex_valued)
-    x, k = lax.convert_element_type(x, dtype), lax.convert_element_type(k, dtype)
+@staged("windows", "dtype")
+def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[_Window], dtype: np.dtype) -> jax.Array:
+    result = jax.ShapeDtypeStruct((), dtype)
+    working = working_dtype(x, k, result, complex_valued=is_complex(x) or is_complex(k))
+
+    def stored(own: np.dtype) -> np.dtype:
+        """Half precision is read and written as it is."""
+        return own if arithmetic_dtype(own) == working else working
+
     if 0 in x.shape + k.shape:
         shape = [b if a == 1 else a for a, b in zip(x.shape, k.shape, strict=True)]
         for window in windows:
@@ -127,13 +160,16 @@ def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[_Window]) -> jax.Arr
             k = _crop(k, window)
         else:
             proper.append(window)
-    if not proper:
-        return x * k
-    if len(proper) > 1:
-        return _multiply_spectra(x, k, proper)
+    if len(proper) != 1:
+        x, k = lax.convert_element_type(x, working), lax.convert_element_type(k, working)
+        return (_multiply_spectra(x, k, proper) if proper else x * k).astype(dtype)
     ((axis, start, length),) = proper
-    x, k = jnp.moveaxis(x, axis, -1), jnp.moveaxis(k, axis, -1)
-    return jnp.moveaxis(convolve(x, k, start=start, length=length, correlate=False), -1, axis)
+    x, k = (jnp.moveaxis(lax.convert_element_type(a, stored(a.dtype)), axis, -1) for a in (x, k))
+    inner = x.ndim - 1 - axis
+    y = convolve(
+        x, k, start=start, length=length, correlate=False, inner=inner, dtype=stored(dtype)
+    )
+    return jnp.moveaxis(y, -1, axis).astype(dtype)
 
 
 def _crop(array: jax.Array, window: _Window) -> jax.Array:

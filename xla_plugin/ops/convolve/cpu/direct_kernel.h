@@ -6,6 +6,10 @@
 
 namespace jaxplug::cpu {
 
+// Where this kernel and transforms cost about the same.
+inline constexpr int64_t kMaxDirectRealTaps = 64;
+inline constexpr int64_t kMaxDirectComplexTaps = 32;
+
 // The kernel may read this many bytes past the signal's end; what they hold does not matter.
 inline constexpr int64_t kDirectSlackBytes = 64;
 

@@ -4,14 +4,11 @@
 #include <utility>
 
 #include "xla_plugin/cpu/huge_pages.h"
+#include "xla_plugin/ops/convolve/cpu/direct_kernel.h"
 #include "xla_plugin/ops/convolve/cpu/filtering.h"
 
 namespace jaxplug::cpu {
 namespace {
-
-// Where the two methods cost about the same.
-constexpr int64_t kMaxDirectRealTaps = 64;
-constexpr int64_t kMaxDirectComplexTaps = 32;
 
 template <class T>
 void run(const ConvolveProblem& problem, const T* x, const T* k, T* y, Executor& executor) {

@@ -15,17 +15,16 @@
 namespace jaxplug::gpu_fft {
 namespace {
 
-// Sample j of a row is at element first + j * direction of it. Only [begin, end) matters.
+// Sample j of a row is at element first + j * direction of it.
 struct Operand {
   const void* data;
   int64_t row_length;
   int64_t ConvolveProblem::BatchAxis::* row_stride;
   int64_t first;
   int64_t direction;
-  int64_t begin;
-  int64_t end;
+  Reach used;
 
-  int64_t length() const { return end - begin; }
+  int64_t length() const { return used.length(); }
 };
 
 struct Choice {
@@ -49,15 +48,18 @@ class ConvolvePlan {
     const bool reversed = problem.correlate;
     const int64_t start = problem.window_start();
     const auto crop = [&](Operand operand, int64_t other_length) {
-      operand.begin = std::max<int64_t>(0, start - other_length + 1);
-      operand.end = std::min(operand.row_length, start + problem.y_length);
+      operand.used = reach(operand.row_length, other_length, start, problem.y_length);
       return operand;
     };
     x_ = crop({x, problem.x_length, &BatchAxis::x_stride, 0, 1}, problem.k_length);
     k_ = crop({k, problem.k_length, &BatchAxis::k_stride, reversed ? problem.k_length - 1 : 0,
                reversed ? -1 : 1},
               problem.x_length);
-    start_ = start - x_.begin - k_.begin;
+    start_ = start - x_.used.begin - k_.used.begin;
+  }
+
+  bool takes_several_passes() const {
+    return x_.length() > 0 && k_.length() > 0 && !choose().length.fits_block();
   }
 
   void run() {
@@ -103,10 +105,7 @@ class ConvolvePlan {
 
  private:
   Choice choose() const {
-    // The least length at which nothing wraps around into the window.
-    const int64_t full_length = x_.length() + k_.length() - 1;
-    const int64_t whole = std::max({x_.length(), k_.length(), problem_.y_length,
-                                    start_ + problem_.y_length, full_length - start_});
+    const int64_t whole = wrap_free_length(x_.length(), k_.length(), start_, problem_.y_length);
     const CyclicLength fallback = passes_.cyclic_length(ceil_div(whole, fold_));
     const int64_t capacity = scratch_.bytes / element_bytes();
 
@@ -187,7 +186,7 @@ class ConvolvePlan {
   }
 
   Signal describe(const Operand& operand, CyclicLength length) const {
-    const int64_t offset = operand.first + operand.begin * operand.direction;
+    const int64_t offset = operand.first + operand.used.begin * operand.direction;
     auto* bytes = static_cast<std::byte*>(const_cast<void*>(operand.data));
     Signal signal = describe(bytes + offset * element_bytes() / fold_, operand.length(), length);
     signal.stride = operand.direction;
@@ -209,6 +208,12 @@ class ConvolvePlan {
 };
 
 }  // namespace
+
+bool takes_several_passes(Runner& runner, const ConvolveProblem& problem, int64_t scratch_bytes) {
+  return problem.rows() > 0 && problem.y_length > 0 &&
+         ConvolvePlan(runner, problem, nullptr, nullptr, nullptr, {nullptr, scratch_bytes})
+             .takes_several_passes();
+}
 
 void run_convolve(Runner& runner, const ConvolveProblem& problem, const void* x, const void* k,
                   void* y, Scratch scratch) {
