@@ -149,7 +149,10 @@ CUresult encode(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank, voi
   return CUDA_SUCCESS;
 }
 
-CUstream make_stream() {
+// The capability, shared memory and multiprocessors of the GPU that the next calls see.
+std::array<int, 3> described_gpu{90, 227 << 10, kFakeSmCount};
+
+void install_driver() {
   install_recording_driver();
   static cuda::Driver driver = recording = cuda::driver();
   driver.cuLaunchKernelEx = launch;
@@ -208,8 +211,25 @@ CUstream make_stream() {
     define_rows(copy->dstDevice, copy->dstPitch, copy->WidthInBytes, copy->Height);
     return recording.cuMemcpy2DAsync(copy, stream);
   };
+  driver.cuDeviceGetAttribute = [](int* value, CUdevice_attribute which, CUdevice device) {
+    if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) {
+      *value = described_gpu[1];
+    } else if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) {
+      *value = described_gpu[2];
+    } else {
+      return recording.cuDeviceGetAttribute(value, which, device);
+    }
+    return CUDA_SUCCESS;
+  };
   cuda::use_driver(driver);
-  return make_context();
+}
+
+CUstream stream_of_described_gpu() {
+  static std::map<std::array<int, 3>, CUstream> streams;
+  if (streams.empty()) install_driver();
+  CUstream& stream = streams[described_gpu];
+  if (!stream) stream = make_context(described_gpu[0]);
+  return stream;
 }
 
 // Gives the handler copies of XLA's buffers, aligned as they would be on a GPU.
@@ -260,8 +280,7 @@ XLA_FFI_Error* run(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame) {
   const std::lock_guard lock(mutex);
   XLA_FFI_Api api = *frame->api;
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args* args) -> XLA_FFI_Error* {
-    static const CUstream stream = make_stream();
-    args->stream = stream;
+    args->stream = stream_of_described_gpu();
     return nullptr;
   };
   XLA_FFI_CallFrame own = *frame;
@@ -280,6 +299,10 @@ XLA_FFI_Error* run_handler(XLA_FFI_CallFrame* frame) {
 }  // namespace
 
 EXPORTED void add_listing(const char* name, const char* ptx) { listings[name] = ptx; }
+
+EXPORTED void describe_gpu(int capability, int shared_memory, int sm_count) {
+  described_gpu = {capability, shared_memory, sm_count};
+}
 
 EXPORTED XLA_FFI_Handler* simulated_handler(const char* target) {
   constexpr auto kHandlers = []<size_t... kIndex>(std::index_sequence<kIndex...>) {

@@ -10,6 +10,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
@@ -19,6 +20,17 @@ from jaxplug._core import targets
 from tests.build_tree import NATIVE, ROOT, native_program
 
 _OURS, _SIMULATED = "jaxplug_", "sim_gpu_"  # of one length, so that bytecode can be patched
+
+
+class Gpu(NamedTuple):
+    """What the planners are told. With little shared memory, small arrays plan as large ones."""
+
+    capability: int = 90
+    shared_memory: int = 227 << 10
+    sm_count: int = 3
+
+
+HOPPER = Gpu()
 
 
 @functools.cache
@@ -55,9 +67,16 @@ def add_kernels(name):
     _library().add_listing(name.encode(), ptx)
 
 
-def on_simulated_gpu(f, *args, kernels):
-    """`f` for arguments like these. `kernels` names the .cu files that it launches from."""
+@functools.cache
+def _add_built_kernels():
+    for path in (NATIVE.parents[1] / "generated").glob("*.ptx"):
+        _library().add_listing(path.stem.encode(), path.read_bytes())
+
+
+def on_simulated_gpu(f, *args, kernels=(), gpu=HOPPER):
+    """`f` for arguments like these. Reports can name source lines in the .cu files `kernels`."""
     _register_renamed()
+    _add_built_kernels()
     for name in kernels:
         add_kernels(name)
     exported = jp.export(f, *args, platforms="cuda", arch="sm_90a")
@@ -67,4 +86,12 @@ def on_simulated_gpu(f, *args, kernels):
     call = jax.jit(
         dataclasses.replace(exported, platforms=("cpu",), mlir_module_serialized=module).call
     )
-    return lambda *args: call(*jax.device_put(args, jax.devices("cpu")[0]))
+
+    def run(*args):
+        _library().describe_gpu(*gpu)
+        try:
+            return jax.block_until_ready(call(*jax.device_put(args, jax.devices("cpu")[0])))
+        finally:
+            _library().describe_gpu(*HOPPER)
+
+    return run
