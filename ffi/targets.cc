@@ -7,6 +7,7 @@ constexpr Target kTargets[] = {
     {"jaxplug_launch_v1", "0.1.0", "a user's kernel"},
     {"jaxplug_launch_direct_v1", "0.1.0", "a user's kernel that must stay out of CUDA graphs"},
     {"jaxplug_fft_v1", "0.1.0", "Fourier transforms"},
+    {"jaxplug_fftn_v1", "0.1.0", "Fourier transforms along several adjacent axes"},
     {"jaxplug_convolve_v1", "0.1.0", "convolution and correlation"},
     {"jaxplug_convolve_real_v1", "0.1.0", "real convolution along any axis, in mixed types"},
     {"jaxplug_convolve_grad_v1", "0.1.0", "the convolution's backward pass"},

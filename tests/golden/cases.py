@@ -167,6 +167,14 @@ CASES = {
     ),
     "rfft": Case(jp.fft.rfft, np.fft.rfft, ["2, n"], [[real(2, n)] for n in (30, 31)]),
     "irfft": Case(jp.fft.irfft, np.fft.irfft, ["2, n + 1"], [[complex_(2, n)] for n in (9, 16)]),
+    "fftn": Case(
+        lambda x: jp.fft.ifftn(x, axes=(1, 2, 3), norm="ortho"),
+        lambda x: np.fft.ifftn(x, axes=(1, 2, 3), norm="ortho"),
+        ["n, 3, 17, 8"],
+        [[complex_(n, 3, 17, 8)] for n in (1, 2)],
+    ),
+    "rfft2": Case(jp.fft.rfft2, np.fft.rfft2, ["n, 6, 10"], [[real(2, 6, 10)]]),
+    "irfft2": Case(jp.fft.irfft2, np.fft.irfft2, ["n, 12, 9"], [[complex_(3, 12, 9)]]),
     "convolve": Case(
         lambda x, k: jp.fftconvolve(x, k, axes=1),
         lambda x, k: scipy.signal.fftconvolve(x, k, axes=1),

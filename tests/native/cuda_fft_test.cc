@@ -8,6 +8,7 @@
 #include "xla_plugin/ops/convolve/cuda/run.h"
 #include "xla_plugin/ops/fft/cuda/run.h"
 #include "xla_plugin/ops/fft/kernels/pass.h"
+#include "xla_plugin/ops/fft/kernels/plane_pass.h"
 
 namespace jaxplug::testing {
 namespace {
@@ -23,6 +24,11 @@ CUstream make_fft_context(int capability = 90) {
   for (const char* name : {"fft_single", "fft_single_wide", "fft_double", "fft_plain",
                            "fft_plain_wide", "convolve_double"}) {
     define_module(name, {{{name, idle}}, {}});
+  }
+  const FakeKernel planes{{sizeof(gpu_fft::PlanePass)}, [](auto&&...) {}};
+  for (const char* name : {"fft_plane", "fft_plane_wide", "fft_plane_double", "fft_plane_sm90a",
+                           "fft_plane_wide_sm90a", "fft_plane_double_sm90a"}) {
+    define_module(name, {{{name, planes}}, {}});
   }
   return make_context(capability);
 }
@@ -83,6 +89,19 @@ TEST_CASE("a transform that is initialized without addresses may run in place") 
     gpu_fft::fft(stream, kExecute, columns, x, y, {});
     gpu_fft::fft(stream, kExecute, columns, y, y, {});
   });
+}
+
+TEST_CASE("several axes that are initialized without addresses only launch") {
+  using enum FftKind;
+  for (FftKind kind : {kComplexToComplex, kRealToComplex, kComplexToReal}) {
+    const cuda::Stream stream(make_fft_context(89));
+    const FftnProblem problem{kind, DType::kF32, true, 0.5, 2, 1, {4096, 3 * 17, 360}};
+    gpu_fft::fftn(stream, kInitialize, problem, nullptr, nullptr, {nullptr, 1 << 30});
+    check_only_launches([&] {
+      gpu_fft::fftn(stream, kExecute, problem, x, y, {work, 1 << 30});
+      if (kind == kComplexToComplex) gpu_fft::fftn(stream, kExecute, problem, y, y, {});
+    });
+  }
 }
 
 }  // namespace

@@ -36,6 +36,10 @@ struct IdleRunner : gpu_fft::Runner {
   void launch(const gpu_fft::Launch& launch, const gpu_fft::Pass&) override {
     require(launch.shared_memory <= shared_memory, "a launch needs too much shared memory");
   }
+  void launch_planes(const gpu_fft::PlaneLaunch& launch, const gpu_fft::PlanePass&) override {
+    require(launch.shared_memory <= shared_memory, "a launch needs too much shared memory");
+    require(launch.cluster == 1 || has_clusters, "a launch needs clusters");
+  }
 };
 
 // Null, or the message of what `plan` throws.

@@ -1,5 +1,6 @@
 #include "xla_plugin/ops/fft/problem.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "xla_plugin/core/error.h"
@@ -12,6 +13,18 @@ FftKind kind_of(const Array& x, const Array& y) {
           "x and y are both real; at least one must be complex");
   if (!is_complex(x.dtype)) return FftKind::kRealToComplex;
   return is_complex(y.dtype) ? FftKind::kComplexToComplex : FftKind::kComplexToReal;
+}
+
+void check_signals(const Array& x, const Array& y) {
+  check_signal(x);
+  check_signal(y);
+  require(real_type(x.dtype) == real_type(y.dtype), "x and y must have the same precision");
+  require(x.rank() == y.rank(), "x has rank ", x.rank(), " but y has rank ", y.rank());
+}
+
+void check_length(int64_t n) {
+  require(n >= 1 && n <= kMaxSignalLength, "the transform length is ", n, "; it must be from 1 to ",
+          kMaxSignalLength);
 }
 
 }  // namespace
@@ -30,13 +43,9 @@ void check_signal(const Array& array) {
 
 FftProblem make_fft_problem(const Array& x, const Array& y, int64_t axis, int64_t n, bool inverse,
                             std::string_view scale) {
-  check_signal(x);
-  check_signal(y);
-  require(real_type(x.dtype) == real_type(y.dtype), "x and y must have the same precision");
-  require(x.rank() == y.rank(), "x has rank ", x.rank(), " but y has rank ", y.rank());
+  check_signals(x, y);
   require(axis >= 0 && axis < x.rank(), "axis ", axis, " is out of range for rank ", x.rank());
-  require(n >= 1 && n <= kMaxSignalLength, "the transform length is ", n, "; it must be from 1 to ",
-          kMaxSignalLength);
+  check_length(n);
 
   FftProblem problem{.kind = kind_of(x, y),
                      .precision = real_type(x.dtype),
@@ -57,6 +66,58 @@ FftProblem make_fft_problem(const Array& x, const Array& y, int64_t axis, int64_
     (d < axis ? problem.outer : problem.inner) *= x.shape[d];
   }
   return problem;
+}
+
+FftnProblem make_fftn_problem(const Array& x, const Array& y, int64_t axis, Shape lengths,
+                              bool inverse, std::string_view scale) {
+  check_signals(x, y);
+  const int64_t count = std::ssize(lengths);
+  require(count >= 2, "lengths must hold two or more, not ", count);
+  require(axis >= 0 && axis <= x.rank() - count, count, " axes from axis ", axis,
+          " are out of range for rank ", x.rank());
+  FftnProblem problem{.kind = kind_of(x, y),
+                      .precision = real_type(x.dtype),
+                      .inverse = inverse,
+                      .scale = 1,
+                      .outer = element_count(x.shape.first(axis)),
+                      .inner = element_count(x.shape.subspan(axis + count)),
+                      .lengths = {lengths.begin(), lengths.end()}};
+  for (int64_t n : lengths) {
+    check_length(n);
+    problem.scale *= scale_factor(scale, n);
+  }
+  const bool is_real = problem.kind != FftKind::kComplexToComplex;
+  for (const Array* array : {&x, &y}) {
+    std::vector<int64_t> expected(x.shape.begin(), x.shape.end());
+    std::ranges::copy(lengths, expected.begin() + axis);
+    if (is_real && is_complex(array->dtype)) expected[axis + count - 1] = lengths.back() / 2 + 1;
+    require(std::ranges::equal(array->shape, expected), array->name, " has shape ",
+            ShapeText{array->shape}, ", but a transform of lengths ", ShapeText{lengths}, " needs ",
+            ShapeText{expected});
+  }
+  return problem;
+}
+
+std::vector<FftProblem> FftnProblem::steps() const {
+  std::vector<int64_t> spectrum = lengths;
+  if (kind != FftKind::kComplexToComplex) spectrum.back() = lengths.back() / 2 + 1;
+  const bool is_empty = outer == 0 || inner == 0;  // Its other sizes may be too large to multiply.
+  std::vector<FftProblem> steps;
+  for (size_t d = 0; d < lengths.size(); ++d) {
+    const FftKind own = d + 1 == lengths.size() ? kind : FftKind::kComplexToComplex;
+    steps.push_back({.kind = own,
+                     .precision = precision,
+                     .inverse = inverse,
+                     .scale = 1,
+                     .outer = is_empty ? 0 : outer * element_count(Shape(spectrum).first(d)),
+                     .inner = is_empty ? 0 : inner * element_count(Shape(spectrum).subspan(d + 1)),
+                     .n = lengths[d],
+                     .input_length = own == FftKind::kComplexToReal ? spectrum[d] : lengths[d],
+                     .output_length = own == FftKind::kRealToComplex ? spectrum[d] : lengths[d]});
+  }
+  if (kind != FftKind::kComplexToReal) std::ranges::reverse(steps);
+  steps.back().scale = scale;
+  return steps;
 }
 
 }  // namespace jaxplug

@@ -1,9 +1,10 @@
-// What one call of jaxplug_fft_v1 computes, on any platform.
+// What one call of jaxplug_fft_v1 or jaxplug_fftn_v1 computes, on any platform.
 #pragma once
 
 #include <compare>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "xla_plugin/core/array.h"
 
@@ -34,6 +35,27 @@ struct FftProblem {
   auto operator<=>(const FftProblem&) const = default;
 };
 
+// The transform along two or more adjacent axes, of which only the last may be real.
+//
+// x and y are (outer, lengths..., inner), except that the complex side of a real transform has
+// n / 2 + 1 bins on the last of those axes. Nothing is padded or cut. x and y may be one buffer
+// when they have the same type.
+struct FftnProblem {
+  FftKind kind;
+  DType precision;
+  bool inverse;
+  double scale;  // For all axes together.
+  int64_t outer;
+  int64_t inner;
+  std::vector<int64_t> lengths;
+
+  // One transform for each axis, in the order in which they run: from the last axis to the first,
+  // or the other way if the result is real. The last of them has the whole scale.
+  std::vector<FftProblem> steps() const;
+
+  auto operator<=>(const FftnProblem&) const = default;
+};
+
 // The factor that "1", "1/sqrt(n)" or "1/n" stands for. Throws for any other text.
 double scale_factor(std::string_view scale, int64_t n);
 
@@ -43,5 +65,9 @@ void check_signal(const Array& array);
 // Throws unless the arguments describe a transform. `scale` is "1", "1/sqrt(n)" or "1/n".
 FftProblem make_fft_problem(const Array& x, const Array& y, int64_t axis, int64_t n, bool inverse,
                             std::string_view scale);
+
+// Likewise. `scale` applies to each axis.
+FftnProblem make_fftn_problem(const Array& x, const Array& y, int64_t axis, Shape lengths,
+                              bool inverse, std::string_view scale);
 
 }  // namespace jaxplug

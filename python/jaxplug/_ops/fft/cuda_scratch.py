@@ -6,6 +6,7 @@ Every later release must work within that least size, since artifacts keep what 
 """
 
 import math
+from collections.abc import Sequence
 
 from jax.core import ShapedArray, max_dim, min_dim
 
@@ -46,6 +47,25 @@ def may_alias(x: ShapedArray, axis: int, n: Dim) -> bool:
     """Whether a complex transform can run in place, about as fast and with no more scratch."""
     limit = _BLOCK_BYTES if _is_contiguous(x, axis) else _BLOCK_BYTES // 2
     return is_static((n,)) and n * _point_bytes(x) <= limit
+
+
+def fits_one_call(x: ShapedArray, y: ShapedArray, axis: int, lengths: Sequence[Dim]) -> bool:
+    """Whether each of these axes needs no scratch of its own, and all but the last run in place."""
+    spectrum = y if is_complex(y) else x
+    last = axis + len(lengths) - 1
+    return (
+        is_static(x.shape[axis:], lengths)
+        and fft_bytes(x, y, last, lengths[-1], None) == 0
+        and all(
+            may_alias(spectrum, each, n) and fft_bytes(spectrum, spectrum, each, n, None) == 0
+            for each, n in enumerate(lengths[:-1], axis)
+        )
+    )
+
+
+def fftn_bytes(x: ShapedArray, y: ShapedArray, axis: int) -> Dim:
+    """A real result cannot hold the spectrum between two passes."""
+    return 0 if is_complex(y) else math.prod(x.shape[axis:]) * _point_bytes(x)
 
 
 def convolve_bytes(

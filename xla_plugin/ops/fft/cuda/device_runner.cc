@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "embedded_kernels.h"
+#include "xla_plugin/ops/fft/cuda/cufft.h"
+#include "xla_plugin/ops/fft/kernels/plane_pass.h"
 
 namespace jaxplug::gpu_fft {
 namespace {
@@ -67,6 +69,15 @@ const cuda::Function& find_function(cuda::Context& context, const Launch& launch
   }
 }
 
+const cuda::EmbeddedBinary& find_binary(const PlaneLaunch& launch) {
+  const bool alone = launch.cluster == 1;
+  if (launch.precision == DType::kF64) {
+    return alone ? kernels::fft_plane_double : kernels::fft_plane_double_sm90a;
+  }
+  if (launch.wide) return alone ? kernels::fft_plane_wide : kernels::fft_plane_wide_sm90a;
+  return alone ? kernels::fft_plane : kernels::fft_plane_sm90a;
+}
+
 }  // namespace
 
 DeviceRunner::DeviceRunner(const cuda::Stream& stream, cuda::Stage stage)
@@ -92,6 +103,22 @@ void DeviceRunner::launch(const Launch& launch, const Pass& pass) {
                  .shared_memory = launch.shared_memory,
                  .cluster = std::max(1, pass.tile.cluster)},
                 pass);
+}
+
+void DeviceRunner::launch_planes(const PlaneLaunch& launch, const PlanePass& pass) {
+  const cuda::EmbeddedBinary& binary = find_binary(launch);
+  const cuda::Function& function = stream.context().function(binary, binary.name);
+  if (stage == cuda::Stage::kInitialize) return;
+  stream.launch(function,
+                {.grid = launch.blocks,
+                 .block = launch.threads,
+                 .shared_memory = launch.shared_memory,
+                 .cluster = launch.cluster},
+                pass);
+}
+
+bool DeviceRunner::try_cufft(const FftProblem& problem, const void* x, void* y, Scratch scratch) {
+  return gpu_fft::try_cufft(*this, problem, x, y, scratch);
 }
 
 void DeviceRunner::zero(void* destination, size_t bytes) {

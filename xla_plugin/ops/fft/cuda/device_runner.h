@@ -12,7 +12,9 @@ class DeviceRunner : public Runner {
 
   const void* table(const TableKey& key) override;
   void launch(const Launch& launch, const Pass& pass) override;
+  void launch_planes(const PlaneLaunch& launch, const PlanePass& pass) override;
   void zero(void* destination, size_t bytes) override;
+  bool try_cufft(const FftProblem& problem, const void* x, void* y, Scratch scratch) override;
 
   const cuda::Stream& stream;
   const cuda::Stage stage;

@@ -4,8 +4,11 @@
 
 #include "xla_plugin/core/error.h"
 #include "xla_plugin/ops/fft/cuda/passes.h"
+#include "xla_plugin/ops/fft/cuda/plane_tiling.h"
+#include "xla_plugin/ops/fft/cuda/planes.h"
 
 namespace jaxplug::gpu_fft {
+bool use_planes = true;  // KNOB
 namespace {
 
 // Past any signal, so that a kSplit signal with this gap has no imaginary parts.
@@ -186,6 +189,12 @@ bool prefers_cufft(const Runner& runner, const FftProblem& problem) {
 
 void run_fft(Runner& runner, const FftProblem& problem, const void* x, void* y, Scratch scratch) {
   if (problem.outer == 0 || problem.inner == 0) return;
+  const std::optional<Planes> planes = as_planes(problem);
+  if (use_planes && planes && are_aligned(x, y, problem.precision)) {
+    if (const auto plan = plan_planes(runner, *planes)) {
+      return transform_planes(runner, *planes, plan->layout, x, y, problem.inverse, problem.scale);
+    }
+  }
   FftPlan(runner, problem, x, y, scratch).run();
 }
 

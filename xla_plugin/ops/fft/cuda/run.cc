@@ -2,7 +2,8 @@
 
 #include <tuple>
 
-#include "xla_plugin/ops/fft/cuda/cufft.h"
+#include "xla_plugin/ops/fft/cuda/device_runner.h"
+#include "xla_plugin/ops/fft/cuda/fftn_plan.h"
 #include "xla_plugin/ops/fft/cuda/plan.h"
 
 namespace jaxplug::gpu_fft {
@@ -20,11 +21,28 @@ void fft(const cuda::Stream& stream, cuda::Stage stage, const FftProblem& proble
          void* y, Scratch scratch) {
   const std::tuple key(problem, scratch.bytes, x == y, x == nullptr);
   run_stage(stream, stage, key, [&](DeviceRunner& runner) {
-    if (prefers_cufft(runner, problem) && try_cufft(runner, problem, x, y, scratch)) return;
+    if (prefers_cufft(runner, problem) && runner.try_cufft(problem, x, y, scratch)) return;
     run_fft(runner, problem, x, y, scratch);
     // In place it may take other passes, and without addresses there is no telling.
     if (stage == cuda::Stage::kInitialize && x == nullptr && may_run_in_place(runner, problem)) {
       run_fft(runner, problem, &runner, &runner, scratch);
+    }
+  });
+}
+
+void fftn(const cuda::Stream& stream, cuda::Stage stage, const FftnProblem& problem, const void* x,
+          void* y, Scratch scratch) {
+  const std::tuple key(problem, scratch.bytes, x == y, x == nullptr);
+  run_stage(stream, stage, key, [&](DeviceRunner& runner) {
+    if (stage == cuda::Stage::kExecute || x != nullptr) {
+      return run_fftn(runner, problem, x, y, scratch);
+    }
+    // The passes depend on which buffers are the same, so they need addresses to compare.
+    std::array<Complex<double>, 3> buffers;
+    run_fftn(runner, problem, &buffers[0], &buffers[1], {&buffers[2], scratch.bytes});
+    if (problem.kind == FftKind::kComplexToComplex &&
+        may_run_in_place(runner, problem.steps().front())) {
+      run_fftn(runner, problem, &buffers[0], &buffers[0], {&buffers[2], scratch.bytes});
     }
   });
 }

@@ -9,4 +9,7 @@ namespace jaxplug::gpu_fft {
 void fft(const cuda::Stream& stream, cuda::Stage stage, const FftProblem& problem, const void* x,
          void* y, Scratch scratch);
 
+void fftn(const cuda::Stream& stream, cuda::Stage stage, const FftnProblem& problem, const void* x,
+          void* y, Scratch scratch);
+
 }  // namespace jaxplug::gpu_fft

@@ -1,4 +1,4 @@
-// Where planned passes run: on a GPU, or on the host in the tests.
+// Where planned passes run: on a GPU, or nowhere in the tests of the planners.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,7 @@
 #include "xla_plugin/ops/fft/cuda/tables.h"
 #include "xla_plugin/ops/fft/cuda/tiling.h"
 #include "xla_plugin/ops/fft/kernels/pass.h"
+#include "xla_plugin/ops/fft/problem.h"
 
 namespace jaxplug::gpu_fft {
 
@@ -19,6 +20,17 @@ struct Launch {
   int shared_memory;
 };
 
+struct PlanePass;
+
+struct PlaneLaunch {
+  DType precision;
+  bool wide;
+  int64_t blocks;
+  int threads;
+  int shared_memory;
+  int cluster;
+};
+
 class Runner {
  public:
   Runner(int shared_memory, int sm_count, bool has_clusters)
@@ -28,7 +40,11 @@ class Runner {
   // Valid for every launch through this runner.
   virtual const void* table(const TableKey& key) = 0;
   virtual void launch(const Launch& launch, const Pass& pass) = 0;
+  virtual void launch_planes(const PlaneLaunch& launch, const PlanePass& pass) = 0;
   virtual void zero(void* destination, size_t bytes) = 0;
+
+  // See cufft.h.
+  virtual bool try_cufft(const FftProblem&, const void*, void*, Scratch) { return false; }
 
   const int shared_memory;  // The most that a block may have.
   const int sm_count;

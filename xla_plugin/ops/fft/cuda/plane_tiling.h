@@ -1,0 +1,29 @@
+// Chooses the radices, the tile and the threads of a pass of the plane kernel.
+#pragma once
+
+#include <memory>
+
+#include "xla_plugin/ops/fft/cuda/plane_layout.h"
+#include "xla_plugin/ops/fft/cuda/runner.h"
+
+namespace jaxplug::gpu_fft {
+
+struct PlanePlan {
+  PlaneLayout layout;
+  double time;  // An estimate, in microseconds.
+};
+
+// The plan that should be fastest, or null if the kernel cannot take these planes. Results are
+// cached.
+std::shared_ptr<const PlanePlan> plan_planes(const Runner& gpu, const Planes& planes);
+
+// Every tiling worth trying, with its estimated time, the fastest first.
+std::vector<std::pair<double, PlaneTiling>> rank_tilings(const Runner& gpu, const Planes& planes);
+
+// Lays it out with as much padding as costs no resident block.
+std::optional<PlaneLayout> lay_out(const Runner& gpu, const Planes& planes,
+                                   const PlaneTiling& tiling);
+
+int resident_blocks(const Runner& gpu, const Planes& planes, const PlaneTiling& tiling);
+
+}  // namespace jaxplug::gpu_fft

@@ -1,0 +1,3 @@
+#include "xla_plugin/ops/fft/kernels/plane.cuh"
+
+JAXPLUG_PLANE_KERNEL(fft_plane, float, NarrowPlane, false, 64)
