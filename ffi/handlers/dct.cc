@@ -1,6 +1,6 @@
 // jaxplug_dct_v1(x) -> (y, scratch), with the attributes of DctAttributes. It needs no scratch.
 #include "ffi/handler.h"
-#include "xla_plugin/ops/dct/problem.h"
+#include "xla_plugin/ops/dct/cpu/run.h"
 
 namespace jaxplug {
 namespace {
@@ -18,6 +18,8 @@ struct Dct {
                                 .scale = call.attribute<std::string_view>("scale"),
                                 .end_weight = call.attribute<int64_t>("end_weight")});
   }
+
+  void on_cpu(cpu::Executor& executor) const { cpu::dct(problem, x.data, y.data, executor); }
 
   Array x, y;
   DctProblem problem;

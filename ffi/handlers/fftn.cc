@@ -1,9 +1,6 @@
 // jaxplug_fftn_v1(x, lengths) -> (y, scratch), with the attributes axis, inverse and scale.
-#include <algorithm>
-#include <memory>
-
 #include "ffi/handler.h"
-#include "xla_plugin/ops/fft/cpu/run.h"
+#include "xla_plugin/ops/fft/cpu/several_axes.h"
 #include "xla_plugin/ops/fft/cuda/run.h"
 
 namespace jaxplug {
@@ -28,18 +25,7 @@ struct Fftn {
                                 call.attribute<std::string_view>("scale"));
   }
 
-  void on_cpu(cpu::Executor& executor) const {
-    std::unique_ptr<std::byte[]> spectrum;
-    if (problem.kind == FftKind::kComplexToReal) {
-      spectrum.reset(new std::byte[element_count(x.shape) * size_of(x.dtype)]);
-    }
-    const void* from = x.data;
-    for (const FftProblem& step : problem.steps()) {
-      void* to = spectrum && step.kind == FftKind::kComplexToComplex ? spectrum.get() : y.data;
-      cpu::fft(step, from, to, executor);
-      from = to;
-    }
-  }
+  void on_cpu(cpu::Executor& executor) const { cpu::fftn(problem, x.data, y.data, executor); }
 
   void on_cuda(const cuda::Stream& stream, cuda::Stage stage) const {
     gpu_fft::fftn(stream, stage, problem, x.data, y.data, scratch);

@@ -2,7 +2,7 @@
 // jaxplug_istft_v1(z, window) -> (y, scratch), with the attributes hop, start and normalize.
 // Neither needs scratch.
 #include "ffi/handler.h"
-#include "xla_plugin/ops/stft/problem.h"
+#include "xla_plugin/ops/stft/cpu/run.h"
 
 namespace jaxplug {
 namespace {
@@ -18,6 +18,10 @@ struct Stft {
         call.attribute<std::string_view>("pad_mode"), call.attribute<double>("power"));
   }
 
+  void on_cpu(cpu::Executor& executor) const {
+    cpu::stft(problem, x.data, window.data, y.data, executor);
+  }
+
   Array x, window, y;
   StftProblem problem;
 };
@@ -31,6 +35,10 @@ struct Istft {
     problem =
         make_istft_problem(z, window, y, call.attribute<int64_t>("hop"),
                            call.attribute<int64_t>("start"), call.attribute<bool>("normalize"));
+  }
+
+  void on_cpu(cpu::Executor& executor) const {
+    cpu::istft(problem, z.data, window.data, y.data, executor);
   }
 
   Array z, window, y;

@@ -15,7 +15,7 @@ from jaxplug._ops.fft.fused_lengths import fits_block, packed
 
 _TARGET = "jaxplug_dct_v1"
 _ENGINES = {"cpu": "SIMD code", "cuda": "CUDA kernels"}
-_BUILT: set[str] = set()
+_BUILT = {"cpu"}
 
 
 def _is_fused(platform: str, basis: Basis, n: Dim, dtype: np.dtype) -> bool:

@@ -19,8 +19,10 @@ constexpr std::array<double, kMaxRadix + 1> kPassCost = {
     0, 0, 3.2, 4.1, 4.0, 6.0, 5.0, 8.0, 5.6, 7.2, 6.8, 11.5, 6.3, 13, 10, 8.6, 7.8};
 constexpr double kCopyCost = 2.5;
 constexpr double kTransposeCost = 5;
+constexpr double kShortTransposeCost = 3;  // In registers.
 constexpr double kCallCost = 30;
 constexpr int64_t kMinSharedRow = 1 << 17;
+constexpr int64_t kMaxShortColumns = 1024;
 
 // Each term of a direct sum adds rounding error, and its matrix must stay in the cache.
 constexpr int64_t kMaxDirectPrime = 110;
@@ -157,6 +159,12 @@ std::optional<Split> choose_split(int64_t n, int lanes) {
     const double cost =
         column_groups * (down + transposition) + row_groups * across + 4 * kCallCost;
     if (!best || cost < best->cost) best = Split{rows, columns, cost};
+  }
+  if (const int64_t columns = n / lanes; n % lanes == 0 && columns <= kMaxShortColumns) {
+    const double down = ceil_div(columns, lanes) * lanes * (kPassCost[lanes] + kShortTransposeCost);
+    const double across = choices.cost(columns) + columns * cache_cost(columns, lanes);
+    const double cost = down + across + 2 * kCallCost;
+    if (!best || cost < best->cost) best = Split{lanes, columns, cost, true};
   }
   return best;
 }

@@ -38,6 +38,7 @@ struct Split {
   int64_t rows;
   int64_t columns;
   double cost;
+  bool is_short = false;  // It has exactly `lanes` rows, and stays in the cache.
 };
 std::optional<Split> choose_split(int64_t n, int lanes);
 

@@ -162,6 +162,7 @@ class FourStepFft final : public RowFft<T> {
 
 template <class T>
 std::unique_ptr<RowFft<T>> make_four_step_fft(const Split& split) {
+  if (split.is_short) return make_short_row_fft<T>(split.columns);
   return std::make_unique<FourStepFft<T>>(split);
 }
 

@@ -19,6 +19,16 @@ class FftPlan {
 
   // `problem` has the plan's length, and is real if the plan is.
   virtual void run(const FftProblem& problem, const T* x, T* y, Executor& executor) const = 0;
+
+  // For a step of a larger job: runs on the calling thread, with `work` aligned and of work_size.
+  // It fetches what `ahead` names while it computes, or its own next lines if that is null.
+  virtual void run_alone(const FftProblem& problem, const T* x, T* y, T* work,
+                         Lookahead* ahead) const = 0;
+  // In scalars. It is also enough for a problem with a smaller `outer`.
+  virtual int64_t work_size(const FftProblem& problem) const = 0;
+  // Any number of lines up to a multiple of this takes the same time.
+  virtual int lines_at_once() const = 0;
+
   virtual size_t bytes() const = 0;
 };
 
@@ -34,6 +44,11 @@ std::unique_ptr<FftPlan<T>> make_row_plan(int64_t n, bool is_real);
 // a complex one: packing two lines into one would let each spoil the other's precision.
 inline bool is_packed(int64_t n, bool is_real) { return is_real && n % 2 == 0; }
 inline int64_t complex_length(int64_t n, bool is_real) { return is_packed(n, is_real) ? n / 2 : n; }
+
+inline bool is_done(const Lookahead& ahead) {
+  const auto is_spent = [](const LineStream& s) { return s.next >= s.run_end && s.runs_left == 0; };
+  return is_spent(ahead.streams[0]) && is_spent(ahead.streams[1]);
+}
 
 inline int input_parts(const FftProblem& problem) {
   return problem.kind == FftKind::kRealToComplex ? 1 : 2;

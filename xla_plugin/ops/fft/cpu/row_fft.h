@@ -29,6 +29,10 @@ class RowFft {
 template <class T>
 std::unique_ptr<RowFft<T>> make_four_step_fft(const Split& split);
 
+// The same for a split that `is_short`.
+template <class T>
+std::unique_ptr<RowFft<T>> make_short_row_fft(int64_t columns);
+
 // Bluestein's algorithm, for lengths with no split.
 template <class T>
 std::unique_ptr<RowFft<T>> make_chirp_fft(int64_t n);

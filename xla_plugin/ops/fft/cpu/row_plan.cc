@@ -60,28 +60,24 @@ class RowPlan final : public FftPlan<T> {
     SerialExecutor serial;
     const bool inner_threads = prefers_inner_threads(executor, lines, length_);
     Executor& within = inner_threads ? executor : serial;
-    const int64_t stage_size =
-        stages_input(problem) ? AlignedBuffer<T>::padded(2 * (length_ + 1)) : 0;
-    const int64_t input_size = problem.input_length * input_parts(problem);
-    const int64_t output_size = problem.output_length * output_parts(problem);
-    const auto run_lines = [&](int64_t begin, int64_t end, T* work) {
-      for (int64_t line = begin; line < end; ++line) {
-        const int64_t column = problem.inner == 1 ? 0 : line % problem.inner;
-        const int64_t slab = line - column;
-        const T* source = x + slab * input_size + column * input_parts(problem);
-        T* target = y + slab * output_size + column * output_parts(problem);
-        Lookahead ahead;
-        if (problem.inner == 1 && line + 1 < end) {
-          ahead.streams[0] =
-              lines_of(source + input_size, used_input_length(problem) * input_parts(problem));
-          if (x != y) ahead.streams[1] = lines_of(target + output_size, output_size);
-        }
-        transform_line(problem, source, target, work, work + stage_size, ahead, within);
-      }
-    };
     parallel_ranges<T>(inner_threads ? serial : executor, lines, length_,
-                       stage_size + fft_->work_size(within), run_lines);
+                       stage_size(problem) + fft_->work_size(within),
+                       [&](int64_t begin, int64_t end, T* work) {
+                         run_lines(problem, begin, end, x, y, work, nullptr, within);
+                       });
   }
+
+  void run_alone(const FftProblem& problem, const T* x, T* y, T* work,
+                 Lookahead* ahead) const override {
+    SerialExecutor serial;
+    run_lines(problem, 0, problem.outer * problem.inner, x, y, work, ahead, serial);
+  }
+
+  int64_t work_size(const FftProblem& problem) const override {
+    return stage_size(problem) + fft_->work_size(SerialExecutor());
+  }
+
+  int lines_at_once() const override { return 1; }
 
   size_t bytes() const override { return fft_->bytes() + table_bytes(fold_twiddles_); }
 
@@ -97,6 +93,30 @@ class RowPlan final : public FftPlan<T> {
   bool stages_input(const FftProblem& problem) const {
     const int64_t needed = problem.kind == FftKind::kComplexToReal ? length_ + 1 : problem.n;
     return stages_output(problem) || problem.input_length < needed;
+  }
+
+  int64_t stage_size(const FftProblem& problem) const {
+    return stages_input(problem) ? AlignedBuffer<T>::padded(2 * (length_ + 1)) : 0;
+  }
+
+  void run_lines(const FftProblem& problem, int64_t begin, int64_t end, const T* x, T* y, T* stage,
+                 Lookahead* callers, Executor& executor) const {
+    const int64_t input_size = problem.input_length * input_parts(problem);
+    const int64_t output_size = problem.output_length * output_parts(problem);
+    T* work = stage + stage_size(problem);
+    for (int64_t line = begin; line < end; ++line) {
+      const int64_t column = problem.inner == 1 ? 0 : line % problem.inner;
+      const int64_t slab = line - column;
+      const T* source = x + slab * input_size + column * input_parts(problem);
+      T* target = y + slab * output_size + column * output_parts(problem);
+      Lookahead own;
+      if (!callers && problem.inner == 1 && line + 1 < end) {
+        own.streams[0] =
+            lines_of(source + input_size, used_input_length(problem) * input_parts(problem));
+        if (x != y) own.streams[1] = lines_of(target + output_size, output_size);
+      }
+      transform_line(problem, source, target, stage, work, callers ? *callers : own, executor);
+    }
   }
 
   void transform_line(const FftProblem& problem, const T* x, T* y, T* stage, T* work,
