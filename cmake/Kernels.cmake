@@ -42,6 +42,11 @@ function(add_kernel name source)
   if(name MATCHES "_sm90a$")
     set(virtual_architecture compute_90a)
     set(images --arch=90a)
+  elseif(name STREQUAL "upload")
+    # Users' launches need this one, on a T4 too.
+    set(virtual_architecture compute_75)
+    list(TRANSFORM architectures PREPEND --arch= OUTPUT_VARIABLE images)
+    list(APPEND images --arch=75 --embed-ptx=75)
   else()
     # These use nothing newer than sm_80, so one run of the slow front end serves every GPU.
     set(virtual_architecture compute_80)

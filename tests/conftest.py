@@ -14,9 +14,9 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 def pytest_runtest_setup(item):
     from jaxplug._core import gpus
 
-    capabilities = [gpu.capability for gpu in gpus.present()]
+    capabilities = [gpus.imposed_capability() or gpu.capability for gpu in gpus.present()]
     if item.get_closest_marker("gpu") and not capabilities:
-        pytest.skip("needs an NVIDIA GPU and jax[cuda13]")
+        pytest.skip("needs an NVIDIA GPU, and jaxplug[cuda12] or jaxplug[cuda13]")
     if item.get_closest_marker("hopper") and capabilities[:1] != [90]:
         pytest.skip("needs a Hopper GPU (sm_90)")
 

@@ -87,6 +87,7 @@ struct Behaviour {
     reinterpret_cast<FakeContext*>(graph)->graph_objects.push_back(*moved);
     return CUDA_SUCCESS;
   }
+  static CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
   static CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, nullptr); }
   static CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, nullptr); }
   static CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return give(address, 256); }

@@ -14,7 +14,15 @@ Context& Context::of(CUcontext handle) {
 }
 
 const Function& Context::function(const EmbeddedBinary& binary, std::string_view name) {
-  auto image = [&] { return std::string_view(binary.begin, binary.end); };
+  auto image = [&] {
+    // Only the upload kernel, which users' launches need too, is built for older GPUs.
+    if (device_.capability < 80 && std::string_view(binary.name) != "upload") {
+      fail(ErrorKind::kFailedPrecondition, "its kernels need sm_80 or later, and this GPU is sm_",
+           device_.capability, "; export it with arch=\"sm_", device_.capability,
+           "\", which gives plain JAX");
+    }
+    return std::string_view(binary.begin, binary.end);
+  };
   return module(binary.name, image).function(name);
 }
 

@@ -7,6 +7,8 @@ struct Device {
   int capability;  // 90 for sm_90
   int sm_count;
   int max_shared_memory;  // bytes per block, after opting in
+  // Decides which code loads. The rest are another GPU's if JAXPLUG_GPU_LIMITS names one.
+  int real_capability = capability;
 
   bool has_clusters() const { return capability >= 90; }
 

@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "xla_plugin/cuda/compatibility.h"
+
 namespace jaxplug::cuda {
 namespace {
 
@@ -14,7 +16,7 @@ void resolve(void* library, const char* symbol, Pointer& pointer) {
   pointer = reinterpret_cast<Pointer>(dlsym(library, symbol));
   if (pointer == nullptr) {
     fail(ErrorKind::kFailedPrecondition, "the NVIDIA driver has no ", symbol,
-         "; install a driver for CUDA 13 (release 580 or later)");
+         "; install a newer one");
   }
 }
 
@@ -24,6 +26,10 @@ Driver open_system_driver() {
     fail(ErrorKind::kFailedPrecondition, "could not open the NVIDIA driver: ", dlerror());
   }
   Driver table;
+  int version = 0;
+  resolve(library, "cuDriverGetVersion", table.cuDriverGetVersion);
+  table.cuDriverGetVersion(&version);
+  require_supported_driver(version);
 #define JAXPLUG_QUOTE(symbol) #symbol
 #define JAXPLUG_RESOLVE(name) resolve(library, JAXPLUG_QUOTE(name), table.name);
   JAXPLUG_DRIVER_FUNCTIONS(JAXPLUG_RESOLVE)

@@ -13,6 +13,7 @@
   X(cuCtxPopCurrent)                             \
   X(cuCtxPushCurrent)                            \
   X(cuDeviceGetAttribute)                        \
+  X(cuDriverGetVersion)                          \
   X(cuEventCreate)                               \
   X(cuEventRecord)                               \
   X(cuEventSynchronize)                          \

@@ -1,5 +1,6 @@
 #include "xla_plugin/cuda/tensor_map.h"
 
+#include "xla_plugin/cuda/context.h"
 #include "xla_plugin/cuda/driver.h"
 
 namespace jaxplug::cuda {
@@ -26,6 +27,39 @@ void validate(const TensorMapSpec& spec) {
   }
 }
 
+int64_t element_bytes(CUtensorMapDataType type) {
+  switch (type) {
+    case CU_TENSOR_MAP_DATA_TYPE_UINT8:
+      return 1;
+    case CU_TENSOR_MAP_DATA_TYPE_UINT16:
+    case CU_TENSOR_MAP_DATA_TYPE_FLOAT16:
+    case CU_TENSOR_MAP_DATA_TYPE_BFLOAT16:
+      return 2;
+    case CU_TENSOR_MAP_DATA_TYPE_UINT64:
+    case CU_TENSOR_MAP_DATA_TYPE_INT64:
+    case CU_TENSOR_MAP_DATA_TYPE_FLOAT64:
+      return 8;
+    default:
+      return 4;
+  }
+}
+
+// On Blackwell, drivers may set bit 85 for a tensor that spans under 128 KiB, and TMA then forms
+// illegal addresses. NVIDIA's release notes for driver 595.71.05 say to clear it.
+void correct_for_blackwell(const TensorMapSpec& spec, CUtensorMap& map) {
+  constexpr uint64_t kBit85 = uint64_t{1} << 21;
+  if ((map.opaque[1] & kBit85) == 0) return;
+  double span = spec.shape[0] * element_bytes(spec.type);  // the sum may pass 2^63
+  for (int axis = 1; axis < spec.rank; ++axis) {
+    span += static_cast<double>(spec.shape[axis] - 1) * spec.byte_strides[axis];
+  }
+  if (span >= 128 << 10) return;
+  CUcontext context;
+  check(driver().cuCtxGetCurrent(&context), "find the current context");
+  const int major = Context::of(context).device().capability / 10;
+  if (major >= 10 && major <= 12) map.opaque[1] &= ~kBit85;
+}
+
 }  // namespace
 
 CUtensorMap encode_tensor_map(const TensorMapSpec& spec) {
@@ -44,6 +78,7 @@ CUtensorMap encode_tensor_map(const TensorMapSpec& spec) {
                                         element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                                         spec.swizzle, spec.l2_promotion, spec.oob_fill),
         "encode a tensor map");
+  correct_for_blackwell(spec, map);
   return map;
 }
 

@@ -4,6 +4,7 @@
 
 #include "xla_plugin/core/plan/reader.h"
 #include "xla_plugin/core/sha256.h"
+#include "xla_plugin/cuda/compatibility.h"
 
 namespace jaxplug::cuda {
 namespace {
@@ -25,7 +26,11 @@ struct Image {
     return gpu >= capability && (!tied_to_major || gpu / 10 == capability / 10);
   }
 
-  auto rank() const { return std::tuple(kind, capability, suffix); }
+  // An image that the driver cannot load is the last resort, and its error names both versions.
+  auto rank() const {
+    const bool is_preferred = kind == (is_ptx_forced() ? ImageKind::kPtx : ImageKind::kCubin);
+    return std::tuple(driver_needed_by(code) <= driver_version(), is_preferred, capability, suffix);
+  }
 
   std::string name() const {
     constexpr const char* kSuffixes[] = {"", "f", "a"};

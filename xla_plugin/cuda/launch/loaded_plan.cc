@@ -42,8 +42,9 @@ Module& load_module(Context& context, const Plan& plan, std::string_view binary)
   // replace the initial value that another relies on.
   std::string key = plan.binary_digest;
   for (const Constant& constant : plan.constants) key += "," + constant.symbol;
-  return context.module(
-      key, [&] { return select_image(binary, plan.binary_digest, context.device().capability); });
+  return context.module(key, [&] {
+    return select_image(binary, plan.binary_digest, context.device().real_capability);
+  });
 }
 
 void check_parameters(const Plan& plan, const Function& function) {

@@ -5,6 +5,9 @@
 #include <filesystem>
 #include <optional>
 #include <tuple>
+#include <vector>
+
+#include "xla_plugin/cuda/compatibility.h"
 
 namespace jaxplug::gpu_fft {
 namespace {
@@ -25,15 +28,24 @@ struct Library {
 
 enum Type { kC2C = 0x29, kR2C = 0x2a, kZ2Z = 0x69, kD2Z = 0x6a };
 
-// By name it is the copy that JAX has loaded, or the system's. Otherwise jax[cuda13] has put it
-// beside our package.
+// The copy that JAX has loaded comes first. Then the one that jax[cuda13] or jax[cuda12] has put
+// beside our package, or the system's. CUDA 13 has cuFFT 12, which needs a driver for CUDA 13.
 void* open_file() {
-  constexpr const char* kName = "libcufft.so.12";
-  if (void* file = dlopen(kName, RTLD_NOW | RTLD_LOCAL)) return file;
+  std::vector<std::filesystem::path> files = {"nvidia/cufft/lib/libcufft.so.11"};
+  if (cuda::driver_version() >= 13000)
+    files.insert(files.begin(), "nvidia/cu13/lib/libcufft.so.12");
+  constexpr int kFlags = RTLD_NOW | RTLD_LOCAL;
+  for (const auto& path : files) {
+    if (void* file = dlopen(path.filename().c_str(), kFlags | RTLD_NOLOAD)) return file;
+  }
   Dl_info ours;
   if (dladdr(reinterpret_cast<void*>(&open_file), &ours) == 0) return nullptr;
   const auto packages = std::filesystem::path(ours.dli_fname).parent_path().parent_path();
-  return dlopen((packages / "nvidia/cu13/lib" / kName).c_str(), RTLD_NOW | RTLD_LOCAL);
+  for (const auto& path : files) {
+    if (void* file = dlopen((packages / path).c_str(), kFlags)) return file;
+    if (void* file = dlopen(path.filename().c_str(), kFlags)) return file;
+  }
+  return nullptr;
 }
 
 std::optional<Library> open_library() {
