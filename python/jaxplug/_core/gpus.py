@@ -1,9 +1,12 @@
 """Which GPUs are here, and which ones a program is being built for."""
 
+import contextlib
+import contextvars
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +14,8 @@ from jax.interpreters import mlir
 
 # Set by `jaxplug.export(arch=...)`. JAX keys its caches on it, as it would not on a contextvar.
 named_architectures = jax.make_user_context(None)
+
+_lowering = contextvars.ContextVar[mlir.LoweringRuleContext | None]("lowering", default=None)
 
 _H100_SM_COUNT = 132
 OLDEST_FOR_OUR_KERNELS = 80
@@ -101,13 +106,33 @@ def is_export(ctx: mlir.LoweringRuleContext) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 
 
+@functools.cache
+def are_unequal() -> bool:
+    return len({gpu.capability for gpu in present()}) > 1
+
+
+@contextlib.contextmanager
+def lowering(ctx: mlir.LoweringRuleContext) -> Iterator[None]:
+    """Inside it, `architectures` answers for that program."""
+    token = _lowering.set(ctx)
+    try:
+        yield
+    finally:
+        _lowering.reset(token)
+
+
 def architectures(for_export: bool = False) -> tuple[str, ...] | None:
-    """What a CUDA program will run on: those named, else the GPUs here. None means any GPU."""
+    """What a CUDA program will run on: those named, else its GPUs. None means any GPU.
+
+    Outside a lowering, where only a kernel's signature matters, the newest GPU stands for all.
+    """
     if named_architectures.value is not None:
         return named_architectures.value
     if for_export:
         return None
-    return tuple(sorted({gpu.architecture for gpu in present()})) or None
+    ctx = _lowering.get()
+    chosen = _running(ctx) if ctx else sorted(present(), key=lambda gpu: gpu.capability)[-1:]
+    return tuple(sorted({gpu.architecture for gpu in chosen})) or None
 
 
 def kernel_obstacle(ctx: mlir.LoweringRuleContext, *, hopper: bool = False) -> str | None:
@@ -126,4 +151,17 @@ def kernel_obstacle(ctx: mlir.LoweringRuleContext, *, hopper: bool = False) -> s
 
 def _running(ctx: mlir.LoweringRuleContext) -> Sequence[Gpu]:
     """The GPUs that may run the program."""
-    return present()
+    if not are_unequal():
+        return present()
+    known = by_device()
+    devices = getattr(ctx.module_context.axis_context, "device_assignment", None) or ()
+    meshes = [getattr(ctx.module_context.axis_context, "mesh", None)]
+    meshes += [
+        aval.sharding.mesh for aval in (*ctx.avals_in, *ctx.avals_out) if hasattr(aval, "sharding")
+    ]
+    described = (
+        getattr(getattr(mesh, "abstract_mesh", mesh), "abstract_device", None) for mesh in meshes
+    )
+    kinds = {device.device_kind for device in described if device is not None}
+    assigned = [known[device] for device in devices if device in known]
+    return assigned or [gpu for gpu in known.values() if gpu.name in kinds] or present()

@@ -64,8 +64,12 @@ def register(primitive: Primitive, choose: Callable[..., Path], *, portable: boo
         results = jax.ffi.ffi_lowering(NOTE_TARGET)(ctx, *values, note=note)
         return path.rule(ctx, *values, **params) if path.runs_users_code else results
 
+    def rule(own: str | None, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
+        with gpus.lowering(ctx):
+            return lower(own, ctx, *values, **params)
+
     for platform in (None, *_NATIVE_PLATFORMS):
-        mlir.register_lowering(primitive, functools.partial(lower, platform), platform=platform)
+        mlir.register_lowering(primitive, functools.partial(rule, platform), platform=platform)
 
 
 def register_plain(primitive: Primitive, f: Callable[..., Any]) -> None:

@@ -13,8 +13,15 @@ from jax.typing import DTypeLike
 
 from jaxplug._core.debugging import run_as
 from jaxplug._core.dims import Shape
+from jaxplug._core.placement import ask_for_devices
 
 _operations: dict[Primitive, str | Callable[..., str]] = {}
+
+
+class _Placed(Primitive):
+    def bind(self, *operands: Any, **params: Any) -> Any:
+        ask_for_devices(operands)
+        return super().bind(*operands, **params)
 
 
 def define_primitive(
@@ -30,7 +37,7 @@ def define_primitive(
         operation: what users know it as, or a function of its parameters that gives that.
         eagerly: `eagerly(compile_and_run, *operands, **params)` takes over the eager calls.
     """
-    primitive = Primitive(name)
+    primitive = _Placed(name)
     primitive.multiple_results = multiple_results
     _operations[primitive] = operation
 
