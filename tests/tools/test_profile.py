@@ -1,3 +1,5 @@
+import contextlib
+import ctypes
 import importlib.metadata
 import re
 import subprocess
@@ -11,9 +13,11 @@ import numpy as np
 import pytest
 
 import jaxplug as jp
+from jaxplug._code import toolkit
 from jaxplug._core import cupti
 from jaxplug._tools import tracing
-from jaxplug._tools.profile.recorder import readable_name
+from jaxplug._tools.profile import activities, measure
+from jaxplug._tools.profile.recorder import _LAUNCHES, readable_name
 from jaxplug._tools.profile.result import Activity, Resources, summarize
 
 GEMM = Resources(grid=(4, 2, 1), block=(128, 1, 1), registers=168, spills=8, shared_memory=49152)
@@ -115,57 +119,117 @@ def test_bad_arguments(on_cpu):
             jp.profile(jnp.sin, on_cpu, **{name: value})
 
 
+def test_reports_each_device():
+    first = [Activity("k", 0, 1000, 2000), Activity("k", 3, 1000, 4000)]
+    profile = summarize("H100", [first, first, first[:1]], None, None)
+    assert profile.devices == pytest.approx({0: 1e-6, 3: 3e-6})
+    assert profile.time == pytest.approx(3e-6)
+    assert re.search(r"GPU 0 1\S* µs, GPU 3 3", str(profile))
+
+
+def test_flushes_each_gpu_that_holds_an_array(monkeypatch):
+    devices, flushed = jax.devices("cpu")[2:5], []
+    gpus = [types.SimpleNamespace(platform="gpu", stands_for=device) for device in devices]
+    mesh = jax.sharding.Mesh(devices, ("x",))
+    x = jax.device_put(np.ones(3), jax.NamedSharding(mesh, jax.P("x")))
+    assert tracing.devices_of(x) == devices
+    filler, read_all = measure._filler, measure._read_all
+    monkeypatch.setattr(measure, "_FLUSH_BYTES", 64)
+    monkeypatch.setattr(tracing, "devices_of", lambda _: gpus)
+    monkeypatch.setattr(measure, "_filler", lambda gpu: filler(gpu.stands_for))
+    monkeypatch.setattr(measure, "_read_all", lambda x: flushed.append(read_all(x).device))
+    with jax.set_mesh(mesh):
+        measure.Workload(jnp.sin, [x], flush_l2=True).time_on_host(2)
+    assert flushed == 2 * devices
+
+
+def cupti_header(name):
+    for package in ("nvidia-cuda-cupti", "nvidia-cuda-cupti-cu12"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return next(f.locate() for f in importlib.metadata.files(package) if f.name == name)
+    pytest.skip("needs CUPTI's headers")
+
+
+def test_layouts_and_numbers_are_those_of_cuptis_headers():
+    header = cupti_header("cupti_activity.h")
+
+    def newest(family):
+        return f"{family}{max(map(int, re.findall(rf'}} {family}([0-9]+);', header.read_text())))}"
+
+    times = {"start": "start", "end": "end", "device": "deviceId"}
+    kernel = {"registers": "registersPerThread", "grid": "gridX", "block": "blockX", "name": "name"}
+    kernel |= {f"{kind}_shared_memory": f"{kind}SharedMemory" for kind in ("static", "dynamic")}
+    copy = times | {"copy_kind": "copyKind"}
+    call = {"is_exit": "callbackSite", "function_name": "functionName"}
+    call |= {"parameters": "functionParams", "symbol_name": "symbolName"}
+    module = {"id": "moduleId", "size": "cubinSize", "cubin": "pCubin"}
+    layouts = [
+        (activities.Kernel, newest("CUpti_ActivityKernel"), times | kernel),
+        (activities.Transfer, newest("CUpti_ActivityMemset"), times),
+        (activities.Transfer, newest("CUpti_ActivityMemcpy"), copy),
+        (activities.Transfer, newest("CUpti_ActivityMemcpyPtoP"), copy),
+        (cupti.DriverCall, "CUpti_CallbackData", call),
+        (cupti.Module, "CUpti_ModuleResourceData", module),
+        (cupti._Resource, "CUpti_ResourceData", {"module": "resourceDescriptor"}),
+    ]
+    facts = {
+        f"offsetof({theirs}, {member})": getattr(ours, field).offset
+        for ours, theirs, members in layouts
+        for field, member in members.items()
+    }
+    facts |= {
+        "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL": activities.KERNEL,
+        "CUPTI_ACTIVITY_KIND_MEMSET": activities.MEMSET,
+        "CUPTI_ACTIVITY_KIND_MEMCPY": activities.COPY,
+        "CUPTI_ACTIVITY_KIND_MEMCPY2": activities.PEER_COPY,
+        "CUPTI_ACTIVITY_FLAG_FLUSH_FORCED": activities._FLUSH_FORCED,
+        "CUPTI_CB_DOMAIN_DRIVER_API": cupti._DRIVER_DOMAIN,
+        "CUPTI_CB_DOMAIN_RESOURCE": cupti._RESOURCE_DOMAIN,
+        "CUPTI_CBID_RESOURCE_MODULE_PROFILED": cupti._MODULE_PROFILED_ID,
+        "CUPTI_API_ENTER": 0,
+    }
+    source = "#include <cupti_activity.h>\n"
+    source += "".join(f"static_assert({fact} == {value});\n" for fact, value in facts.items())
+    folders = [f"-I{folder}" for folder in (header.parent, *toolkit.core_include_dirs())]
+    command = ["c++", "-std=c++17", "-fsyntax-only", "-w", "-xc++", "-", *folders]
+    subprocess.run(command, input=source.encode(), check=True)
+
+
 class FakeCupti:
-    """Stands in for the library's calls into the driver. Every name, number and layout that it
-    hands out is the real library's, or comes from CUPTI's headers."""
+    """Stands in for the library, which needs a driver, and for two of the driver's functions."""
 
     FUNCTION = 0xF00
-    SYMBOL = "_Z4gemmIfEvv"
+    SYMBOL = b"_Z4gemmIfEvv"
 
     def __init__(self, monkeypatch, launcher="cuLaunchKernelEx"):
-        self.real, self.launcher = pytest.importorskip("cupti.cupti"), launcher
+        self.launcher, self.events = launcher, dict(zip(_LAUNCHES, (7, 8, 9), strict=True))
         self.enabled, self.watched, self.records, self.has_subscriber = set(), set(), [], False
         driver = pytest.importorskip("cuda.bindings.driver")
-        for name in vars(FakeCupti):
-            if not name.startswith("_") and name not in ("FUNCTION", "SYMBOL", "launch"):
-                module = driver if name.startswith("cu") else self.real
-                monkeypatch.setattr(module, name, getattr(self, name))
-
-    def _record(self, family, kind, **fields):
-        versions = [c for name, c in vars(self.real).items() if re.fullmatch(rf"{family}\d+", name)]
-        assert versions and all(set(fields) <= set(dir(version)) for version in versions)
-        return types.SimpleNamespace(kind=int(self.real.ActivityKind[kind]), **fields)
+        for name in ("cuDriverGetVersion", "cuFuncGetAttribute"):
+            monkeypatch.setattr(driver, name, getattr(self, name))
+        monkeypatch.setattr(cupti, "library", lambda: self)
+        monkeypatch.setattr(cupti, "driver_functions", lambda: self.events)
 
     def _parameters(self):
-        header = next(
-            file.read_text()
-            for file in importlib.metadata.files("nvidia-cuda-cupti")
-            if file.name == "generated_cuda_meta.h"
-        )
+        header = cupti_header("generated_cuda_meta.h").read_text()
         members = re.search(rf"struct {self.launcher}_params_st {{(.*?)}}", header, re.DOTALL)[1]
         return np.array([self.FUNCTION * ("CUfunction" in m) for m in members.split(";")], np.uintp)
 
     def launch(self):
-        real = self.real
-        event = real.CallbackDomain.DRIVER_API, real.driver_api_trace_cbid[self.launcher]
+        event = cupti._DRIVER_DOMAIN, self.events[self.launcher]
         if event in self.watched:
-            parameters, fields = self._parameters(), np.zeros(1, real.callback_data_dtype)
-            names = [np.array(name.encode() + b"\0") for name in (self.launcher, self.SYMBOL)]
-            fields["callback_site"] = real.ApiCallbackSite.API_EXIT
-            fields["function_name"], fields["symbol_name"] = (name.ctypes.data for name in names)
-            fields["function_params"] = parameters.ctypes.data
-            self.callback(None, *map(int, event), real.CallbackData.from_ptr(fields.ctypes.data))
-        gemm = dict(
-            name=self.SYMBOL, device_id=0, registers_per_thread=168,
-            grid_x=4, grid_y=2, grid_z=1, block_x=128, block_y=1, block_z=1,
-            static_shared_memory=1024, dynamic_shared_memory=48128,
-        )  # fmt: skip
-        upload = dict(device_id=0, copy_kind=int(real.ActivityMemcpyKind.HTOD))
+            parameters = self._parameters()
+            call = cupti.DriverCall(
+                1, self.launcher.encode(), parameters.ctypes.data, 0, self.SYMBOL
+            )
+            self.callback(None, *event, ctypes.addressof(call))
+        gemm = dict(name=self.SYMBOL, registers=168, grid=(4, 2, 1), block=(128, 1, 1))
+        gemm |= dict(static_shared_memory=1024, dynamic_shared_memory=48128)
         records = [
-            self._record("ActivityKernel", "CONCURRENT_KERNEL", start=5000, end=9000, **gemm),
-            self._record("ActivityMemset", "MEMSET", start=1000, end=2000, device_id=0),
-            self._record("ActivityMemcpy", "MEMCPY", start=6000, end=7000, **upload),
-            self._record("ActivityKernel", "CONCURRENT_KERNEL", start=0, end=0, **gemm),
+            activities.Kernel(activities.KERNEL, start=5000, end=9000, **gemm),
+            activities.Transfer(activities.MEMSET, start=1000, end=2000),
+            activities.Transfer(activities.COPY, copy_kind=1, start=6000, end=7000),
+            activities.Kernel(activities.KERNEL, start=0, end=0, **gemm),
         ]
         self.records += [record for record in records if record.kind in self.enabled]
 
@@ -176,29 +240,40 @@ class FakeCupti:
         known = {"CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES": 8, "CU_FUNC_ATTRIBUTE_NUM_REGS": 168}
         return (0, known[attribute.name]) if function == self.FUNCTION else (1, None)
 
-    def enable_callback(self, enable, subscriber, domain, event):
+    def cuptiEnableCallback(self, enable, subscriber, domain, event):
         (self.watched.add if enable else self.watched.remove)((domain, event))
 
-    def subscribe(self, callback, user_data):
+    def cuptiSubscribe(self, subscriber, callback, user_data):
         if self.has_subscriber:
-            raise self.real.cuptiError(self.real.Result.ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+            return 39
         self.callback, self.has_subscriber = callback, True
 
-    def unsubscribe(self, subscriber):
+    def cuptiGetResultString(self, status, name):
+        name[0] = b"CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED"
+
+    def cuptiUnsubscribe(self, subscriber):
         self.has_subscriber = False
 
-    def activity_register_callbacks(self, request, complete):
-        self.complete = complete
+    def cuptiActivityRegisterCallbacks(self, request, complete):
+        self.request, self.complete = request, complete
 
-    def activity_enable(self, kind):
+    def cuptiActivityEnable(self, kind):
         self.enabled.add(kind)
 
-    def activity_disable(self, kind):
+    def cuptiActivityDisable(self, kind):
         self.enabled.remove(kind)
 
-    def activity_flush_all(self, flag):
-        records, self.records = self.records, []
-        self.complete(records)
+    def cuptiActivityFlushAll(self, flag):
+        address, size, most = (ctypes.c_size_t() for _ in range(3))
+        self.request(address, size, most)
+        self.complete(0, 0, address, size, size)
+
+    def cuptiActivityGetNextRecord(self, buffer, filled, record):
+        if not self.records:
+            return 12
+        self.current = self.records.pop(0)
+        record[0] = ctypes.addressof(self.current)
+        return 0
 
 
 @pytest.mark.parametrize(
@@ -240,9 +315,10 @@ def test_listeners_share_one_subscription(on_cpu, monkeypatch):
 
 
 def test_names_the_package_that_is_missing(on_cpu, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupti", None)
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    cupti.library.cache_clear()
     monkeypatch.setattr(tracing, "platform_of", lambda device: "cuda")
-    with pytest.raises(RuntimeError, match=r"needs cupti-python: pip install 'jaxplug\[cuda\]'"):
+    with pytest.raises(RuntimeError, match=r"needs CUPTI: pip install 'jaxplug\[cuda13\]'"):
         jp.profile(jnp.sin, on_cpu)
 
 

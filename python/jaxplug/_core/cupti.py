@@ -1,18 +1,26 @@
-"""NVIDIA's profiling interface, through `cupti-python`, and this process's one subscription to it.
+"""NVIDIA's profiling interface, and this process's one subscription to it.
 
-The bindings use the copy of CUPTI that JAX or PyTorch has already loaded.
+It uses the copy of CUPTI that JAX or PyTorch has already loaded, whether that is CUDA 12's or 13's.
+NVIDIA's `cupti-python` cannot: each release pins a `cuda-bindings` that some PyTorch refuses.
 """
 
 import contextlib
 import ctypes
+import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 Listener = Callable[[Any], None]
 
+MODULE_PROFILED = "MODULE_PROFILED"
+
+_DRIVER_DOMAIN, _RESOURCE_DOMAIN = 1, 3
+_MODULE_PROFILED_ID = 8
+_MOST_DRIVER_FUNCTIONS = 2048
+
 _lock = threading.Lock()
-_subscriber: int | None = None
+_subscriber = ctypes.c_void_p()
 _users = 0
 _listeners: dict[tuple[int, int], tuple[Listener, ...]] = {}
 
@@ -21,27 +29,69 @@ class UnavailableError(RuntimeError):
     """CUPTI cannot be used from this process, or not now."""
 
 
+class DriverCall(ctypes.Structure):
+    """The start of CUpti_CallbackData."""
+
+    _fields_ = (
+        ("is_exit", ctypes.c_int),
+        ("function_name", ctypes.c_char_p),
+        ("parameters", ctypes.c_size_t),
+        ("result", ctypes.c_size_t),
+        ("symbol_name", ctypes.c_char_p),
+    )
+
+
+class Module(ctypes.Structure):
+    """CUpti_ModuleResourceData."""
+
+    _fields_ = (("id", ctypes.c_uint32), ("size", ctypes.c_size_t), ("cubin", ctypes.c_size_t))
+
+
+class _Resource(ctypes.Structure):
+    """CUpti_ResourceData."""
+
+    _fields_ = (
+        ("context", ctypes.c_size_t),
+        ("stream", ctypes.c_size_t),
+        ("module", ctypes.POINTER(Module)),
+    )
+
+
+@functools.cache
 def library() -> Any:
-    """The module `cupti.cupti`."""
     try:
-        from cupti import cupti
-    except ImportError as error:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return ctypes.CDLL(load_nvidia_dynamic_lib("cupti").abs_path)
+    except (ImportError, RuntimeError) as error:
         raise UnavailableError(
-            "Recording what a GPU runs needs cupti-python: pip install 'jaxplug[cuda]'"
+            "Recording what a GPU runs needs CUPTI: pip install 'jaxplug[cuda13]', or "
+            "'jaxplug[cuda12]'"
         ) from error
-    return cupti
 
 
-def call(function: str, *args: Any) -> Any:
+def call(function: str, *args: Any) -> None:
     """Calls one of the library's functions. Whatever keeps it from working is one kind of error."""
-    cupti = library()
-    try:
-        return getattr(cupti, function)(*args)
-    except (cupti.cuptiError, RuntimeError) as error:
+    if status := getattr(library(), function)(*args):
+        name = ctypes.c_char_p(f"error {status}".encode())
+        library().cuptiGetResultString(status, ctypes.pointer(name))
         raise UnavailableError(
-            f"CUPTI cannot record the GPU: {function} gave {error}. Only one profiler can run at a "
-            "time, so call this outside jax.profiler.trace, Nsight and compute-sanitizer."
-        ) from error
+            f"CUPTI cannot record the GPU: {function} gave {(name.value or b'').decode()}. Only "
+            "one profiler can run at a time, so call this outside jax.profiler.trace, Nsight and "
+            "compute-sanitizer."
+        )
+
+
+@functools.cache
+def driver_functions() -> Mapping[str, int]:
+    """CUPTI's number for each function of the driver, by a name such as `cuMemcpyHtoD_v2`."""
+    name = ctypes.c_char_p()
+    call("cuptiGetCallbackName", _DRIVER_DOMAIN, 1, ctypes.pointer(name))
+    return {
+        (name.value or b"").decode(): number
+        for number in range(1, _MOST_DRIVER_FUNCTIONS)
+        if library().cuptiGetCallbackName(_DRIVER_DOMAIN, number, ctypes.pointer(name)) == 0
+    }
 
 
 @contextlib.contextmanager
@@ -49,13 +99,13 @@ def subscription(listeners: Mapping[str, Listener] | None = None) -> Iterator[No
     """Holds CUPTI, which serves one tool at a time. Any number of these may overlap.
 
     Args:
-        listeners: by a driver function ("cuLaunchKernel") or a resource event ("MODULE_LOADED").
-            Each gets the callback's data, inside the driver and on the thread that called it.
+        listeners: by a driver function, such as "cuLaunchKernel", each to get a `DriverCall`; or by
+            `MODULE_PROFILED`, to get a `Module`. They run inside the driver, on the calling thread.
     """
-    global _subscriber, _users
+    global _users
     with _lock:
         if not _users:
-            _subscriber = call("subscribe", _dispatch, None)
+            call("cuptiSubscribe", ctypes.pointer(_subscriber), _dispatch, None)
         _users += 1
     try:
         with contextlib.ExitStack() as stack:
@@ -66,26 +116,17 @@ def subscription(listeners: Mapping[str, Listener] | None = None) -> Iterator[No
         with _lock:
             _users -= 1
             if not _users:
-                call("unsubscribe", _subscriber)
-
-
-def address_in(data: Any, dtype: Any, field: str) -> int:
-    """A pointer in a callback's data, whose layout is one of the library's record dtypes.
-
-    The release that fits CUDA 13.0 does not show `function_params`, and all read `p_cubin` as text.
-    """
-    return ctypes.c_size_t.from_address(data.ptr + dtype.fields[field][1]).value
+                call("cuptiUnsubscribe", _subscriber)
 
 
 @contextlib.contextmanager
 def _listening(event: str, listener: Listener) -> Iterator[None]:
-    cupti = library()
-    if event.startswith("cu"):
-        key = cupti.CallbackDomain.DRIVER_API, cupti.driver_api_trace_cbid[event]
+    if event == MODULE_PROFILED:
+        key = _RESOURCE_DOMAIN, _MODULE_PROFILED_ID
     else:
-        key = cupti.CallbackDomain.RESOURCE, cupti.CallbackIdResource[event]
+        key = _DRIVER_DOMAIN, driver_functions()[event]
     with _lock:
-        call("enable_callback", 1, _subscriber, *key)
+        call("cuptiEnableCallback", 1, _subscriber, *key)
         _listeners[key] = (*_listeners.get(key, ()), listener)
     try:
         yield
@@ -94,9 +135,13 @@ def _listening(event: str, listener: Listener) -> Iterator[None]:
             remaining = list(_listeners[key])
             remaining.remove(listener)
             _listeners[key] = tuple(remaining)
-            call("enable_callback", int(bool(remaining)), _subscriber, *key)
+            call("cuptiEnableCallback", int(bool(remaining)), _subscriber, *key)
 
 
-def _dispatch(user_data: None, domain: int, event: int, data: Any) -> None:
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_size_t)
+def _dispatch(user_data: None, domain: int, event: int, address: int) -> None:
     for listener in _listeners.get((domain, event), ()):
-        listener(data)
+        if domain == _DRIVER_DOMAIN:
+            listener(DriverCall.from_address(address))
+        else:
+            listener(_Resource.from_address(address).module.contents)

@@ -55,16 +55,23 @@ def require_concrete(tool: str, args: Sequence[Any]) -> None:
         )
 
 
-def device_of(values: Any) -> Any:
-    """A device that holds one of the arrays, a GPU before any other, or else the default one."""
-    devices: list[Any] = [
+def devices_of(values: Any) -> list[Any]:
+    """The devices that hold the arrays, the GPUs alone if there are any; or the default one."""
+    devices: set[Any] = {
         device
         for x in jax.tree.leaves(values)
         if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
         for device in x.sharding.addressable_devices
-    ]
-    if devices:
-        return min(devices, key=lambda device: (device.platform != "gpu", device.id))
+    }
+    chosen = [device for device in devices if device.platform == "gpu"] or devices
+    return sorted(chosen, key=lambda device: device.id) or [_default_device()]
+
+
+def device_of(values: Any) -> Any:
+    return devices_of(values)[0]
+
+
+def _default_device() -> Any:
     default = jax.default_device.value
     if default is None or isinstance(default, str):
         return jax.local_devices(backend=default)[0]

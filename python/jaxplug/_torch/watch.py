@@ -73,23 +73,18 @@ class RunWatch(_Watch):
             for name, (offset, _) in _watched().items()
             if offset is not None
         }
-        return self._listening(listeners | {"MODULE_PROFILED": self._note_module})
+        return self._listening(listeners | {cupti.MODULE_PROFILED: self._note_module})
 
-    def _note_call(self, name: str, offset: int, data: Any) -> None:
+    def _note_call(self, name: str, offset: int, data: cupti.DriverCall) -> None:
         function, stream = _function_and_stream(name, offset, data)
-        self._function = function if _is_entry(data) else 0
+        self._function = 0 if data.is_exit else function
         self.streams.add(stream.value)
 
-    def _note_module(self, data: Any) -> None:
-        library = cupti.library()
-        module = data
-        if isinstance(data, library.ResourceData):
-            module = library.ModuleResourceData.from_ptr(data.resource_descriptor)
-        address = cupti.address_in(module, library.module_resource_data_dtype, "p_cubin")
-        if self._function and address:
-            if module.module_id not in self._modules:
-                self._modules[module.module_id] = ctypes.string_at(address, module.cubin_size)
-            self.cubins[self._function] = self._modules[module.module_id]
+    def _note_module(self, module: cupti.Module) -> None:
+        if self._function and module.cubin:
+            if module.id not in self._modules:
+                self._modules[module.id] = ctypes.string_at(module.cubin, module.size)
+            self.cubins[self._function] = self._modules[module.id]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,12 +117,12 @@ class CaptureWatch(_Watch):
             }
         )
 
-    def _refuse(self, reason: str, data: Any) -> None:
+    def _refuse(self, reason: str, data: cupti.DriverCall) -> None:
         raise RefusalError(reason, running_lines())
 
-    def _redirect(self, name: str, offset: int, data: Any) -> None:
+    def _redirect(self, name: str, offset: int, data: cupti.DriverCall) -> None:
         function, stream = _function_and_stream(name, offset, data)
-        if _is_entry(data):
+        if not data.is_exit:
             request = Request(function, running_lines(), self._clock())
             self._pending = request, stream.value, graph.count(self._graph)
             stream.value = self._stream
@@ -139,14 +134,12 @@ class CaptureWatch(_Watch):
             self.requests |= dict.fromkeys(added, request)
 
 
-def _is_entry(data: Any) -> bool:
-    return data.callback_site == cupti.library().ApiCallbackSite.API_ENTER
-
-
-def _function_and_stream(name: str, offset: int, data: Any) -> tuple[int, ctypes.c_size_t]:
+def _function_and_stream(
+    name: str, offset: int, data: cupti.DriverCall
+) -> tuple[int, ctypes.c_size_t]:
     """The stream is the call's own parameter, which the driver has yet to read on entry."""
     word = ctypes.c_size_t.from_address
-    parameters = cupti.address_in(data, cupti.library().callback_data_dtype, "function_params")
+    parameters = data.parameters
     if name.startswith("cuLaunchKernelEx"):
         return word(parameters + 8).value, word(word(parameters).value + offset)
     return word(parameters).value if name.startswith("cuLaunch") else 0, word(parameters + offset)
@@ -156,7 +149,7 @@ def _function_and_stream(name: str, offset: int, data: Any) -> tuple[int, ctypes
 def _watched() -> dict[str, tuple[int | None, str]]:
     """For each driver function that matters, its stream's offset or why it is refused."""
     watched: dict[str, tuple[int | None, str]] = {}
-    for name in cupti.library().driver_api_trace_cbid.__members__:
+    for name in cupti.driver_functions():
         plain = re.sub(r"(_v\d)?(_pt(sz|ds))?$", "", name)
         offsets = [at for pattern, at in _STREAM_OFFSETS.items() if re.fullmatch(pattern, plain)]
         reasons = [why for pattern, why in _REFUSED.items() if re.fullmatch(pattern, plain)]

@@ -41,13 +41,13 @@ def profile(
         *args: its arguments.
         bytes: the bytes that one call reads and writes, to report GB/s.
         flops: the floating-point operations of one call, to report TFLOP/s.
-        flush_l2: whether to evict the arguments from the cache before each call.
+        flush_l2: whether to evict the arguments from each device's cache before each call.
         repeats: how many calls to time. By default 5 to 100, as many as fit in 0.1 s.
         spills: whether to look up each kernel's spills, which takes one more call.
 
     Returns:
-        A value that prints as a table. Its `time` is the median in seconds, and `kernels` has the
-        figures of each kernel.
+        A value that prints as a table. Its `time` is the median in seconds, `kernels` has the
+        figures of each kernel, and `devices` the time of each GPU.
 
     Example:
         >>> x = jnp.ones(1024)
@@ -79,14 +79,17 @@ class Workload:
         self._copied = {i for i in self._copied if copies[i].is_deleted()}
         results = jax.tree.leaves(result)
         self._returns_jax_arrays = bool(results) and all(isinstance(x, jax.Array) for x in results)
-        self.device = tracing.device_of((result, args))
-        self._filler = _filler(self.device) if flush_l2 else None
+        self._devices = tracing.devices_of((result, args))
+        self.device = self._devices[0]
+        # The CPU's devices share one cache.
+        flushed = self._devices if self.device.platform == "gpu" else [self.device]
+        self._fillers = [_filler(device) for device in flushed] if flush_l2 else []
 
     def time_on_gpu(self, repeats: int | None, find_spills: bool = False) -> list[list[Activity]]:
         recorder = Recorder()
 
         def timed(args: Sequence[Any]) -> list[Activity]:
-            if self._copied or self._filler is not None:
+            if self._copied or self._fillers:
                 recorder.take()
             jax.block_until_ready(self._f(*args))
             # Only for another framework's work: it would break another thread's graph capture.
@@ -133,8 +136,9 @@ class Workload:
 
     def _prepare(self) -> Sequence[Any]:
         args: Sequence[Any] = jax.tree.unflatten(self._tree, self._fresh_leaves())
-        if self._filler is not None:
-            _read_all(self._filler).block_until_ready()
+        if self._fillers:
+            with jax.set_mesh(None):
+                jax.block_until_ready([_read_all(filler) for filler in self._fillers])
         return args
 
     def _fresh_leaves(self) -> list[Any]:
@@ -153,8 +157,8 @@ def _check_options(bytes: object, flops: object, repeats: object) -> None:
 
 
 def _filler(device: Any) -> jax.Array:
-    with jax.default_device(device):
-        return jnp.ones(_FLUSH_BYTES // 4, jnp.int32)
+    with jax.set_mesh(None):
+        return jnp.ones(_FLUSH_BYTES // 4, jnp.int32, device=device)
 
 
 # Reading leaves the cache full of clean lines, whereas dirty ones would slow the call that follows.

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ class KernelProfile:
 
     Attributes:
         name: the kernel's name.
-        count: its launches in one call.
+        count: its launches in one call, on all devices together.
         time: the median time of a launch.
         minimum: the shortest.
         spread: the interquartile range.
@@ -80,6 +80,8 @@ class Profile(Tabular):
         kernels: a `KernelProfile` for each kernel, in the order of their first launches.
         gb_per_s: `bytes` over `time`, if it was given.
         tflop_per_s: `flops` over `time`, if it was given.
+        devices: for each GPU that worked, by CUDA's number for it, the median time for which a call
+            keeps it busy. On the CPU it has one entry.
 
     Example:
         >>> profile = jp.profile(jax.jit(jnp.sin), jnp.ones(1024), repeats=5)
@@ -96,6 +98,7 @@ class Profile(Tabular):
     kernels: tuple[KernelProfile, ...]
     gb_per_s: float | None = None
     tflop_per_s: float | None = None
+    devices: Mapping[int, float] = dataclasses.field(default_factory=dict, hash=False)
 
     def _table(self) -> Table:
         title = f"{format_time(self.time)} a call on {self.device} (median of {self.repeats})"
@@ -105,6 +108,9 @@ class Profile(Tabular):
             title += f", {self.gb_per_s:.4g} GB/s"
         if self.tflop_per_s is not None:
             title += f", {self.tflop_per_s:.4g} TFLOP/s"
+        if len(self.devices) > 1:
+            times = (f"GPU {index} {format_time(time)}" for index, time in self.devices.items())
+            title += "\n" + ", ".join(times)
         numeric = "count", "median", "min", "spread", "grid", "block", "regs", "spills", "shared"
         rows = [_row(kernel) for kernel in self.kernels]
         return Table(title, ("kernel", *numeric), rows, numeric).without_empty_columns()
@@ -116,12 +122,16 @@ def summarize(
     """The profile of a function, given the activities of each of its calls."""
     launches = collections.defaultdict(list)
     busy, spans = [], []
+    indices = sorted({activity.device for activities in calls for activity in activities})
+    by_device: dict[int, list[int]] = {index: [] for index in indices}
     for activities in calls:
         timelines = collections.defaultdict(list)
         for activity in sorted(activities, key=lambda a: a.start):
             launches[activity.name, activity.resources].append(activity.end - activity.start)
             timelines[activity.device].append(activity)
-        busy.append(max(map(_busy_time, timelines.values()), default=0))
+        for index, times in by_device.items():
+            times.append(_busy_time(timelines.get(index, ())))
+        busy.append(max((times[-1] for times in by_device.values()), default=0))
         spans.append(max(map(_span, timelines.values()), default=0))
 
     kernels = tuple(
@@ -141,6 +151,7 @@ def summarize(
         kernels=kernels,
         gb_per_s=bytes / time / 1e9 if bytes is not None and time else None,
         tflop_per_s=flops / time / 1e12 if flops is not None and time else None,
+        devices={index: _statistics(times)[0] for index, times in by_device.items()},
     )
 
 
