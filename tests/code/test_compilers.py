@@ -243,7 +243,7 @@ def test_an_architecture_is_not_dropped_for_a_mistake(condition, architecture, m
     ],
 )
 def test_an_architecture_is_dropped_for_a_feature(source):
-    assert architectures(source) == ["sm_90a", "compute_90"]
+    assert architectures(source) == ["sm_90a", "compute_90", "sm_100", "sm_120"]
 
 
 @pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jaxplug as jp
-from jaxplug._code import binary, nvrtc
+from jaxplug._code import binary, installations, nvrtc
 from jaxplug._tools.artifact import target_calls
 from tests.kernel import sources
 from tests.kernel.sources import SCALE, lower_for_cuda, scale
@@ -36,7 +36,9 @@ def compile_error(source, name="scale", **options):
 
 def test_nothing_is_compiled_where_the_fallback_runs(monkeypatch):
     cubin = jp.Kernel.from_cubin(sources.compile_with_nvrtc(SCALE)[1], "scale")
-    monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    monkeypatch.setattr(installations, "nvrtc_library", lambda: None)
+    monkeypatch.setattr(nvrtc, "_library", nvrtc._library.__wrapped__)
     kernel = jp.Kernel.from_source(SCALE + " not C++ at all", "scale")
     with jax.default_device(jax.devices("cpu")[0]):
         assert_array_equal(scale(X, kernel=kernel), 2 * X)
@@ -232,10 +234,11 @@ def test_the_cache_notices_options_that_nvcc_takes_from_the_environment(monkeypa
 
 
 def test_default_architectures_leave_out_those_that_do_not_compile():
-    assert list(images(sources.scale_kernel)) == ["sm_80", "sm_90a", "compute_90"]
+    from_hopper = ["sm_90a", "compute_90", "sm_100", "sm_120"]
+    assert list(images(sources.scale_kernel)) == ["sm_80", *from_hopper, "compute_80"]
     for instruction, expected in [
-        ("fence.proxy.async;", ["sm_90a", "compute_90"]),
-        ("wgmma.fence.sync.aligned;", ["sm_90a"]),
+        ("fence.proxy.async;", from_hopper),
+        ("wgmma.fence.sync.aligned;", ["sm_90a", "compute_90a"]),
     ]:
         kernel = jp.Kernel.from_source(
             SCALE.replace("if (", f'asm volatile("{instruction}"); if ('), "scale"

@@ -263,7 +263,7 @@ def test_descriptors_that_are_made_on_the_device_get_their_scratch():
 @pytest.mark.parametrize(
     ("f", "arch", "expected"),
     [
-        (lambda x: shifted(2.0, x=x), None, ["sm_90a", "sm_80", "compute_80"]),
+        (lambda x: shifted(2.0, x=x), None, ["sm_90a", "sm_80", "compute_80", "sm_100", "sm_120"]),
         (lambda x: shifted(x[0, 0], x=x), ("sm_80", "sm_90a"), ["sm_80", "sm_90a"]),
         (lambda x: double(x, tuned_double()), None, ["sm_90a"]),
         (lambda x: double(x, tuned_double()), ("sm_80",), ["sm_80"]),

@@ -160,7 +160,7 @@ def test_inspect_an_artifact_and_a_cubin(tmp_path, capsys):
         "jaxplug_fft_v1",
         "jaxplug_launch_v1",
         "jaxplug 0.1.0",
-        "sm_80, sm_90a, compute_90",
+        "sm_80, sm_90a, compute_90, sm_100",
         "k.cubin: sm_90a",
         "scale(float, const float*, float*, int)",
     ):

@@ -89,5 +89,5 @@ def _gave_up(rejection: Rejection) -> bool:
     """Whether it stopped at an option or a header, before it came to the user's code."""
     error = rejection.errors[0]
     refused_options = error.message.startswith(("nvcc", "nvrtc", "options"))
-    in_toolkit = any(map(Path(error.file or "").is_relative_to, toolkit.core_include_dirs()))
+    in_toolkit = bool(error.file) and toolkit.is_cudas(Path(error.file or ""))
     return refused_options or in_toolkit or bool(rejection.missing_header)

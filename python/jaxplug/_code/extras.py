@@ -3,7 +3,9 @@
 import importlib
 from typing import Any
 
-INSTALL_HINT = "pip install 'jaxplug[compiler]' (or 'jaxplug[cuda]', which includes it)"
+INSTALL_HINT = (
+    "pip install 'jaxplug[compiler]' (with a GPU, 'jaxplug[cuda13]' or 'jaxplug[cuda12]')"
+)
 
 
 def import_extra(module: str, purpose: str) -> Any:

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from jaxplug._code import host_code, toolkit
+from jaxplug._code import host_code, installations, toolkit
 from jaxplug._code.diagnostics import Rejection
 from jaxplug._code.extras import INSTALL_HINT
 from jaxplug._code.headers import Workspace, workspace
@@ -34,6 +34,10 @@ def version() -> str:
     return f"nvcc {found[1] if found else output}"
 
 
+def release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version())[:2]))
+
+
 def identity() -> str:
     """As `nvrtc.identity`. nvcc also takes options from the environment."""
     return repr((_program(), version(), [os.environ.get(name) for name in _VARIABLES]))
@@ -50,6 +54,7 @@ def compile_unit(
 ) -> tuple[str, bytes]:
     """As `nvrtc.compile_unit`. Errors inside host functions are ignored."""
     suffix += "".join(f"void* jaxplug_use_{i} = (void*)({k});\n" for i, k in enumerate(instances))
+    suffix += toolkit.EXTERNAL_DEFINITION if release() < (12, 9) else ""
     try:
         return _compile(unit, architecture, suffix)
     except Rejection as rejection:
@@ -113,7 +118,8 @@ def run(unit: Unit, space: Workspace, architecture: str, *steps: str) -> tuple[s
     command += ["--expt-relaxed-constexpr", "--extended-lambda"]
     command += [f"-gencode=arch={architecture.replace('sm_', 'compute_')},code={architecture}"]
     # Otherwise the names in an anonymous namespace hold the folder's name and the process's number.
-    command += ["--frandom-seed=1", f"-Xcicc=--orig_src_path_name={space.source}"]
+    command += ["--frandom-seed=1"] if release() >= (12, 9) else []
+    command += [f"-Xcicc=--orig_src_path_name={space.source}"]
     command += [f"-I{folder}" for folder in space.include_dirs]
     # These come last, so that a wheel's copy of the runtime's headers does not hide nvcc's own.
     for index, folder in enumerate(toolkit.library_include_dirs(unit)):
@@ -129,6 +135,11 @@ def run(unit: Unit, space: Workspace, architecture: str, *steps: str) -> tuple[s
 
 
 def _program() -> str:
+    if toolkit.nvcc() is None and installations.major() == 12:
+        raise ImportError(
+            "nvcc is not installed, and PyPI has none for CUDA 12: put a CUDA 12 toolkit's nvcc on "
+            "PATH, such as conda-forge's cuda-nvcc."
+        )
     if toolkit.nvcc() is None:
         raise ImportError(f"nvcc is not installed: {INSTALL_HINT}")
     return str(toolkit.nvcc())

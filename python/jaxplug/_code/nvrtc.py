@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from jaxplug._code import nvrtc_headers, nvrtc_worker, toolkit
+from jaxplug._code import installations, nvrtc_headers, nvrtc_worker, toolkit
 from jaxplug._code.diagnostics import Rejection
 from jaxplug._code.extras import INSTALL_HINT
 from jaxplug._code.headers import Workspace, workspace
@@ -26,7 +26,11 @@ _UNMARKED = re.compile(r"execution space annotations|host functions are not allo
 _HOST_CODE = re.compile(
     r'open source file "(\w+|(std\w+|time|unistd|sys/\w+)\.h)"|\bcuda[A-Z]|<<<|std::'
 )
-_MISSING = f"Compiling CUDA source needs NVRTC and cuda-bindings: {INSTALL_HINT}"
+_OLDEST_RELEASE = (12, 8)
+_SINCE_12_9 = (
+    "--no-cache",  # its own cache would start the driver
+    "--frandom-seed=1",  # or the names of an anonymous namespace hold the process's number
+)
 _MOST_IDLE_WORKERS = 3  # an export compiles for as many architectures at once
 # NVRTC takes up to 4 KB of stack for a character, so this short a source cannot overflow this.
 _SMALL_CHARACTERS, _STACK_BYTES = 4000, 64 << 20
@@ -37,14 +41,19 @@ os.register_at_fork(after_in_child=_idle_workers.clear)
 
 
 def version() -> str:
-    return f"NVRTC {_description()[0]}"
+    return "NVRTC {}.{}".format(*_release())
 
 
 def identity() -> str:
     """Changes whenever the same files might compile to something else."""
     # NVRTC reports no patch level, so the size of its library stands in for one.
-    size = os.path.getsize(_description()[1])
-    return repr((version(), size, nvrtc_headers.DIGEST, toolkit.core_include_dirs()))
+    library = _library()
+    return repr((version(), library, os.path.getsize(library), nvrtc_headers.DIGEST))
+
+
+def include_dirs() -> tuple[Path, ...]:
+    """The headers of the CUDA to which the loaded NVRTC belongs."""
+    return toolkit.core_include_dirs(_release()[0])
 
 
 def files_read(unit: Unit, space: Workspace, architecture: str) -> tuple[list[str], bool]:
@@ -65,6 +74,7 @@ def compile_unit(
     """
     if "\0" in unit.text:  # it would take that for the end of the source
         raise Rejection(f"nvrtc: error: {unit.filename} holds a NUL character. Remove it.")
+    suffix += toolkit.EXTERNAL_DEFINITION if _release() < (12, 9) else ""
     with workspace(unit.with_suffix(suffix), unit.include_dirs, unit.headers) as space:
         log, ptx, cubin = _run(unit, space, architecture, [], instances)
         if log and _UNMARKED.search(log):
@@ -88,15 +98,15 @@ def _run(
     options: Sequence[str],
     instances: Sequence[str] = (),
 ) -> tuple[str | None, bytes, bytes]:
-    is_here = _is_small(unit) and _describe_here() is not None
-    own_folders = () if is_here else space.include_dirs
-    folders = *own_folders, *toolkit.core_include_dirs(), *toolkit.library_include_dirs(unit)
+    is_here = _is_small(unit)
+    # A small source includes nothing, which saves it the search for CUDA's headers.
+    core = () if is_here else include_dirs()
+    folders = () if is_here else (*space.include_dirs, *core, *toolkit.library_include_dirs(unit))
     options = [
         f"--gpu-architecture={architecture}",
         "--diag-suppress=47",  # a macro defined twice, as CCCL does with our INFINITY and NAN
         "--modify-stack-limit=false",  # a source that needs more stack would take it many minutes
-        "--no-cache",  # its own cache would start the driver
-        "--frandom-seed=1",  # or the names of an anonymous namespace hold the process's number
+        *(_SINCE_12_9 if _release() >= (12, 9) else ()),
         *(f"--include-path={folder}" for folder in folders),
         *(f"--pre-include={name}" for name in nvrtc_headers.implicit_includes(unit.text)),
         *([] if any(o.startswith(("-std", "--std")) for o in unit.options) else ["--std=c++20"]),
@@ -104,8 +114,9 @@ def _run(
         *(option for option in unit.options if not re.fullmatch(r"-O\d|--expt-[\w-]+", option)),
         *options,
     ]
-    headers = nvrtc_headers.for_unit(unit, toolkit.core_include_dirs())
+    headers = nvrtc_headers.for_unit(unit, core)
     arguments = (
+        _library(),
         (space.folder / space.source).read_bytes(),
         {name.encode(): body.encode() for name, body in headers.items()},
         list(map(os.fsencode, options)),
@@ -113,7 +124,7 @@ def _run(
     )
     if is_here:
         return _on_a_large_stack(nvrtc_worker.compile_source, *arguments)
-    return _in_worker(str(space.folder), "compile_source", *arguments)
+    return _in_worker(str(space.folder), *arguments)
 
 
 def _is_small(unit: Unit) -> bool:
@@ -134,33 +145,33 @@ def _on_a_large_stack(function: Callable[..., Any], *arguments: object) -> Any:
         return result.result()
 
 
-def _description() -> tuple[str, str]:
-    # The worker cannot see that this process has blocked the module.
-    if sys.modules.get("cuda.bindings.nvrtc", True) is None:
-        raise ImportError(_MISSING)
-    return _describe_here() or _describe_in_worker()
-
-
 @functools.cache
-def _describe_here() -> tuple[str, str] | None:
-    """None if this process has no NVRTC, or has loaded that of another CUDA."""
+def _library() -> str:
+    """The path of the wheel's NVRTC, or else of a toolkit's."""
+    if path := installations.nvrtc_library():
+        return str(path)
     try:
-        description = nvrtc_worker.describe()
-    except (ImportError, RuntimeError):
-        return None
-    return description if description[0].startswith("13.") else None
+        return str(toolkit.pathfinder().load_nvidia_dynamic_lib("nvrtc").abs_path)
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(f"Compiling CUDA source needs NVRTC: {INSTALL_HINT}") from error
 
 
 @functools.cache
-def _describe_in_worker() -> tuple[str, str]:
-    return _in_worker("/", "describe")
+def _release() -> tuple[int, int]:
+    release = nvrtc_worker.version(_library())
+    if release < _OLDEST_RELEASE:
+        raise ImportError(
+            f"{_library()} is NVRTC {release[0]}.{release[1]}, and jaxplug needs 12.8 or later: "
+            f"{INSTALL_HINT}"
+        )
+    return release
 
 
-def _in_worker(folder: str, function: str, *arguments: object) -> Any:
-    """Calls a function of nvrtc_worker.py, in that working folder."""
+def _in_worker(folder: str, *arguments: object) -> Any:
+    """Calls `nvrtc_worker.compile_source` in that working folder."""
     worker: Any = _take_worker()
     try:
-        pickle.dump((folder, function, arguments), worker.stdin)
+        pickle.dump((folder, arguments), worker.stdin)
         worker.stdin.flush()
         reply = pickle.load(worker.stdout)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
@@ -174,8 +185,6 @@ def _in_worker(folder: str, function: str, *arguments: object) -> Any:
         raise
     _idle_workers.append(worker)
     _end_idle_workers(_MOST_IDLE_WORKERS)
-    if isinstance(reply, ImportError):
-        raise ImportError(_MISSING) from reply
     return reply
 
 
@@ -185,14 +194,9 @@ def _take_worker() -> subprocess.Popen[bytes]:
             _end(worker)
         return worker
     return subprocess.Popen(
-        [_interpreter(), "-P", Path(__file__).with_name("nvrtc_worker.py")],
+        [_interpreter(), "-I", "-S", Path(__file__).with_name("nvrtc_worker.py")],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path))),
-            "PYTHONUNBUFFERED": "",  # or what a .pth file prints would come before the replies
-        },
     )
 
 

@@ -1,74 +1,68 @@
 """A program that runs NVRTC for another process, until its input ends.
 
-NVRTC overflows its stack on a large enough source, and a process that has loaded another release of
-it, as PyTorch may, would use that one. So all but the smallest sources are compiled
-apart. This file imports nothing of ours, and
-calls cuda-bindings because cuda-core takes four times as long to import, about 0.4 s.
+NVRTC overflows its stack on a large enough source, so all but the smallest are compiled apart.
+This file imports nothing of ours. It opens the library by its path, because cuda-bindings takes
+whichever NVRTC the process has loaded, as PyTorch may another CUDA's, and doubles the time to the
+first kernel.
 """
 
 import ctypes
+import functools
 import os
 import pickle
 import signal
 import sys
-from typing import Any
+from collections.abc import Sequence
 
 
-def describe() -> tuple[str, str]:
-    """NVRTC's version, and the path of its library."""
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    version = "{}.{}".format(*_call("nvrtcVersion"))
-    library = str(load_nvidia_dynamic_lib("nvrtc").abs_path)
-    # NVRTC opens its other half by bare name, which fails for a wheel that JAX loaded first.
-    builtins = os.path.join(os.path.dirname(library), f"libnvrtc-builtins.so.{version}")
-    if os.path.exists(builtins):
-        ctypes.CDLL(builtins)
-    return version, library
+def version(path: str) -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    ctypes.CDLL(path).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
 
 
 def compile_source(
+    path: str,
     source: bytes,
     headers: dict[bytes, bytes],
     options: list[bytes],
     names: list[bytes],
 ) -> tuple[str | None, bytes, bytes]:
     """The log if it fails, the PTX and the cubin."""
+    nvrtc, program = _library(path), ctypes.c_void_p()
+
+    def fetch(what: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        if size.value:
+            getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer.raw
+
     # NVRTC looks for headers beside its program, so that lies in a folder that does not exist.
-    (program,) = _call(
-        "nvrtcCreateProgram",
-        source,
-        b"<jaxplug>/k.cu",
-        len(headers),
-        [*headers.values()],
-        [*headers],
-    )
+    files = len(headers), _strings([*headers.values()]), _strings([*headers])
+    if status := nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"<jaxplug>/k.cu", *files):
+        return f"nvrtc: error: it cannot take the source (status {status})", b"", b""
     try:
-        for name in names:
-            _call("nvrtcAddNameExpression", program, name)
-        _call("nvrtcCompileProgram", program, len(options), options)
-        return None, _fetch("PTX", program), _fetch("CUBIN", program)
-    except ValueError:
-        return _fetch("ProgramLog", program).decode(errors="replace").rstrip("\0"), b"", b""
+        refused = any(nvrtc.nvrtcAddNameExpression(program, name) for name in names)
+        if refused or nvrtc.nvrtcCompileProgram(program, len(options), _strings(options)):
+            return fetch("ProgramLog").decode(errors="replace").rstrip("\0"), b"", b""
+        return None, fetch("PTX"), fetch("CUBIN")
     finally:
-        _call("nvrtcDestroyProgram", program)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-def _call(function: str, *arguments: object) -> list[Any]:
-    from cuda.bindings import nvrtc
+@functools.cache
+def _library(path: str) -> ctypes.CDLL:
+    # NVRTC opens its other half by bare name, which the loader does not find in a wheel.
+    name = "libnvrtc-builtins.so.{}.{}".format(*version(path))
+    if os.path.exists(builtins := os.path.join(os.path.dirname(path), name)):
+        ctypes.CDLL(builtins)
+    return ctypes.CDLL(path)
 
-    result, *values = getattr(nvrtc, function)(*arguments)
-    if result != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-        raise ValueError(f"{function} failed with {result.name}")
-    return values
 
-
-def _fetch(what: str, program: object) -> bytes:
-    (size,) = _call(f"nvrtcGet{what}Size", program)
-    buffer = bytearray(size)
-    if size:
-        _call(f"nvrtcGet{what}", program, buffer)
-    return bytes(buffer)
+def _strings(values: Sequence[bytes]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * len(values))(*values)
 
 
 def _serve() -> None:
@@ -76,12 +70,9 @@ def _serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # NVRTC prints, given some options
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        folder, function, arguments = pickle.load(sys.stdin.buffer)
+        folder, arguments = pickle.load(sys.stdin.buffer)
         os.chdir(folder)
-        try:
-            reply = globals()[function](*arguments)
-        except (ImportError, RuntimeError) as error:  # the library is missing
-            reply = ImportError(str(error))
+        reply = compile_source(*arguments)
         os.chdir("/")
         pickle.dump(reply, replies)
         replies.flush()

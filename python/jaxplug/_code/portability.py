@@ -1,11 +1,18 @@
-"""Tells an architecture that lacks a feature from a mistake in the code written for it."""
+"""Builds for any GPU, and tells an architecture that lacks a feature from a mistake in the code."""
 
+import contextlib
 import re
+from collections.abc import Mapping, Sequence
 
+from jaxplug._code import ptx, ptxas
+from jaxplug._code.binary import Image
 from jaxplug._code.compilation import Compilation
 from jaxplug._code.diagnostics import Rejection
+from jaxplug._core.errors import CompileError
 
+# What is compiled when no GPU is named. Blackwell's machine code is assembled from the PTX.
 PORTABLE = ("sm_80", "sm_90a", "compute_90")
+BLACKWELL = ("sm_100", "sm_120")
 MOST_CAPABLE = "sm_90a"
 
 _BEYOND_THE_TARGET = re.compile(r"ptxas.*(requires|not.supported|cannot be compiled|too much)")
@@ -38,3 +45,36 @@ def lacks_feature(compilation: Compilation, architecture: str, rejection: Reject
     except Rejection as probed:
         return _MARK in probed.log
     return False
+
+
+def further_images(
+    texts: Mapping[str, str], options: tuple[str, ...]
+) -> Sequence[tuple[Image, str]]:
+    """What a portable build adds to the images of which `texts` has the PTX, each with its own.
+
+    A driver for CUDA 12 cannot load CUDA 13's machine code, so all of it comes as PTX too.
+    """
+    further = []
+    if portable := texts.get("compute_90"):
+        further += [(image, portable) for image in for_blackwell(ptxas.Listing(portable, options))]
+    for architecture in ("sm_80", "sm_90a"):
+        text = texts.get(architecture)
+        if text and not (portable and text.replace("sm_90a", "sm_90") == portable):
+            further.append((ptx.read_image(text), text))
+    return further
+
+
+def for_blackwell(listing: ptxas.Listing) -> list[Image]:
+    """Machine code from PTX for an older GPU. Where that fails, it is left to the driver."""
+    images = []
+    for architecture in BLACKWELL:
+        with contextlib.suppress(ImportError, CompileError):
+            images.append(Image(architecture, ptxas.machine_code(listing, architecture)))
+    return images
+
+
+def for_old_drivers(image: Image) -> Image:
+    if not image.is_ptx:
+        return image
+    older = ptxas.for_old_drivers(image.code.decode(), image.architecture)
+    return Image(image.architecture, older.encode())

@@ -25,6 +25,8 @@ _OUR_FILES = (SUFFIX_FILE, "__nv_name_map")
 
 
 class Source(Code):
+    _is_for_the_simulator = False
+
     def __init__(
         self, unit: Unit, name: str, architectures: Architectures, compiler: str | None
     ) -> None:
@@ -73,7 +75,9 @@ class Source(Code):
         named = self._architectures or (portability.MOST_CAPABLE,)
         architecture = max(named, key=lambda name: ("_90" in name, name))
         unit = dataclasses.replace(self._unit, options=(*self._unit.options, "-lineinfo"))
-        return Source(unit, self.name, (architecture.replace("sm_", "compute_"),), self._compiler)
+        same = Source(unit, self.name, (architecture.replace("sm_", "compute_"),), self._compiler)
+        same._is_for_the_simulator = True
+        return same
 
     def build(self, named: Architectures, present: Architectures) -> Build:
         wanted = named or self._architectures or present
@@ -127,11 +131,13 @@ class Source(Code):
                 "the kernel's parameters differ between architectures. Pass one arch."
             )
         options = ptxas.options_among(self._unit.options)
-        listings = [
-            (image.architecture, ptxas.Listing(text, options))
-            for image, text in zip(images, texts, strict=True)
-            if not image.is_ptx
-        ]
+        pairs = list(zip(images, texts, strict=True))
+        if not wanted:
+            pairs += portability.further_images({i.architecture: t for i, t in pairs}, options)
+        listings = [(i.architecture, ptxas.Listing(t, options)) for i, t in pairs if not i.is_ptx]
+        images = tuple(image for image, _ in pairs)
+        if not self._is_for_the_simulator:
+            images = tuple(map(portability.for_old_drivers, images))
         return Build(images, entries, listings=tuple(listings))
 
     def _build_one(

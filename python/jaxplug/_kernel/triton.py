@@ -15,7 +15,7 @@ from jaxplug._call.plan import Launch
 from jaxplug._call.roles import BatchStride, InOut, Out, Resident, Scratch, TensorMap, View
 from jaxplug._call.sizes import as_shape
 from jaxplug._call.views import locate, row_major_strides
-from jaxplug._code import c_types, entry, ptx
+from jaxplug._code import c_types, entry, portability, ptx
 from jaxplug._code.binary import Image
 from jaxplug._code.c_types import TENSOR_MAP_BYTES
 from jaxplug._code.code import Precompiled
@@ -71,6 +71,18 @@ class TritonConvention:
         listings = [listing for build in builds for listing in build.listings]
         joined.code = Precompiled(images, entries, entries[0].symbol, listings)
         return joined
+
+    def for_any_gpu(self) -> "TritonConvention":
+        """With its PTX, if it has any, made fit for old drivers and assembled for Blackwell."""
+        build = self.code.build(None, None)
+        images, listings = list(map(portability.for_old_drivers, build.images)), [*build.listings]
+        for listing in (Listing(image.code.decode()) for image in build.images if image.is_ptx):
+            assembled = portability.for_blackwell(listing)
+            images += assembled
+            listings += [(image.architecture, listing) for image in assembled]
+        wider = copy.copy(self)
+        wider.code = Precompiled(images, build.entries, build.entries[0].symbol, listings)
+        return wider
 
     @property
     def shared_memory(self) -> int:

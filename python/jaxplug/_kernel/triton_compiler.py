@@ -47,7 +47,7 @@ class Specialization:
                 else:
                     fits = wanted or joined.shared_memory <= _SHARED_MEMORY_OF_ANY_GPU
                     built = joined if fits else built
-            self._builds[wanted] = built
+            self._builds[wanted] = built if wanted else built.for_any_gpu()
         return self._builds[wanted]
 
     def _compile(self, architecture: str) -> TritonConvention:

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxplug._code import nvcc, toolkit
+from jaxplug._code import nvcc, portability, toolkit
 from jaxplug._code.diagnostics import Rejection
 from jaxplug._code.headers import Workspace, workspace
 from jaxplug._code.unit import Unit
@@ -66,6 +66,8 @@ class HostCompiler:
             if self.language == "cuda":
                 first, *others = architecture.split(",")
                 steps += [f"-gencode=arch={a.replace('sm_', 'compute_')},code={a}" for a in others]
+                if (first, *others) == portability.PORTABLE and nvcc.release() >= (12, 8):
+                    steps += [f"-gencode=arch=compute_90,code={a}" for a in portability.BLACKWELL]
                 steps += [f"-Xcompiler={flag}" for flag in ("-fPIC", *_openmp(unit))]
                 log, succeeded = nvcc.run(for_compiler(unit), space, first, *steps)
             else:
@@ -172,6 +174,7 @@ def nvidia_library(name: str) -> str | None:
         return str(finder.load_nvidia_dynamic_lib(name).abs_path)
     except finder.DynamicLibNotFoundError:
         package = "nvidia-cuda-runtime" if name == "cudart" else f"nvidia-{name.removesuffix('Lt')}"
+        package = toolkit.package_name(package)
         raise ImportError(f"the library {name} is not installed: pip install {package}") from None
 
 
