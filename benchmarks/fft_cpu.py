@@ -6,10 +6,11 @@ already allocated. Each point of a sweep transforms about half a million numbers
 
 import functools
 import importlib
+import math
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import harness
@@ -48,6 +49,7 @@ TRANSFORMS: list[tuple[str, str, Shape, Options]] = [
 ]
 # Against jnp.fft. Every other transform is to be no slower.
 TARGETS = {"c64 fft (1024, 1024)": 1.3, "c64 fft (16, 65536)": 2.0}
+LIBRARY_TARGETS = {"c64 fft (4096, 256)": 1.0}
 
 
 def optional(name: str) -> Any:
@@ -57,21 +59,33 @@ def optional(name: str) -> Any:
         return None
 
 
+def aligned(shape: Shape, dtype: Any) -> np.ndarray:
+    """Uninitialised, and on a cache line, as JAX's arrays are. pyFFTW would copy any other."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    storage = np.empty(size + 64, np.uint8)
+    start = -storage.ctypes.data % 64
+    return storage[start : start + size].view(dtype).reshape(shape)
+
+
 def signal(shape: Shape, dtype: str) -> np.ndarray:
     rng = np.random.default_rng(0)
     values = rng.standard_normal(shape)
     if dtype != "f32":
         values = values + 1j * rng.standard_normal(shape)
-    return values.astype(DTYPES[dtype])
+    result = aligned(shape, DTYPES[dtype])
+    result[...] = values
+    return result
 
 
-def library_peers(name: str, x: np.ndarray, options: Options) -> Iterator[Peer]:
-    yield Peer("SciPy", lambda: getattr(scipy.fft, name)(x, workers=THREADS, **options))
+def library_transforms(name: str, x: np.ndarray, options: Options) -> dict[str, Callable[..., Any]]:
+    """Each library's function of this name, ready for arrays like `x`."""
+    found = {"SciPy": functools.partial(getattr(scipy.fft, name), workers=THREADS, **options)}
     if pyfftw := optional("pyfftw"):
-        plan = getattr(pyfftw.builders, name)
-        yield Peer("pyFFTW", plan(x, threads=THREADS, planner_effort="FFTW_MEASURE", **options))
+        build = getattr(pyfftw.builders, name)
+        found["pyFFTW"] = build(x, threads=THREADS, planner_effort="FFTW_MEASURE", **options)
     if mkl_fft := optional("mkl_fft"):
-        yield Peer("mkl_fft", lambda: getattr(mkl_fft, name)(x, **options))
+        found["mkl_fft"] = functools.partial(getattr(mkl_fft, name), **options)
+    return found
 
 
 def transform(
@@ -81,6 +95,7 @@ def transform(
     options: Options,
     *,
     listed: bool = False,
+    against_libraries: float | None = None,
     point: Point | None = None,
 ) -> Compare:
     work = f"{dtype} {name} {shape}" + "".join(f", {key} {options[key]}" for key in options)
@@ -95,29 +110,36 @@ def transform(
             "jnp.fft", jitted(jnp.fft), on_device, target=TARGETS.get(work, 1.0) if listed else None
         )
     ]
-    peers += library_peers(name, x, options) if listed else []
+    for library, f in library_transforms(name, x, options).items() if listed else ():
+        peers.append(
+            Peer(
+                library,
+                functools.partial(f, x),
+                target=LIBRARY_TARGETS.get(work, against_libraries),
+            )
+        )
     tolerance = 20 * np.finfo(x.dtype).eps
     return Compare(work, Call(jitted(jp.fft), on_device), peers, tolerance, point=point)
 
 
-def listed_transforms() -> Iterator[Measure]:
+def with_means(cases: Sequence[Compare], best_library: float) -> Iterator[Measure]:
+    """The cases, and then their mean against JAX, the first peer, and against the best other."""
     measured: dict[str, list[Row]] = defaultdict(list)
 
     def record(case: Compare) -> list[Row]:
         rows = case.measure()
-        measured["jnp.fft"].append(rows[0])
+        measured["JAX"].append(rows[0])
         measured["best library"].append(min(rows[1:], key=lambda row: row.peer_time))
         return rows
 
     def means() -> Iterator[Row]:
-        for peer, target in (("jnp.fft", 2.0), ("best library", 1.2)):
-            if len(rows := measured[peer]) == len(TRANSFORMS):
+        for peer, target in (("JAX", 2.0), ("best library", best_library)):
+            if len(rows := measured[peer]) == len(cases):
                 ours = statistics.geometric_mean(row.time for row in rows)
                 theirs = statistics.geometric_mean(row.peer_time for row in rows)
                 yield Row("geometric mean of the above", ours, peer, theirs, target)
 
-    for entry in TRANSFORMS:
-        case = transform(*entry, listed=True)
+    for case in cases:
         yield Measure(case.work, functools.partial(record, case), case.prepare)
     yield Measure("geometric mean", means)
 
@@ -155,7 +177,7 @@ def is_prime(n: int) -> bool:
 
 def cpu() -> Iterator[Compare | Measure]:
     jax.config.update("jax_enable_x64", True)
-    yield from listed_transforms()
+    yield from with_means([transform(*entry, listed=True) for entry in TRANSFORMS], 1.2)
     for shape in ((10240, 1024), (1, 10 * 2**20)):
         yield transform("c64", "fft", shape, {})
     for n in (3375, 11025):
