@@ -58,11 +58,6 @@ struct MoveKernels {
   // Multiplies by the twiddle factors and transposes, so that lanes change from columns to rows.
   void (*twiddle_and_transpose)(const Transposition<T>& step, Lookahead& ahead);
 
-  // Sees an interleaved row as a matrix of `lanes` rows, transforms its columns, and then does the
-  // same. `twiddles` has lanes - 1 vectors for each group of columns. It leaves one group.
-  void (*split_row)(const T* row, T im_sign, int64_t columns, const T* twiddles, T* data,
-                    Lookahead& ahead);
-
   // Folds half + 1 elements in place. Bin k is at order[k], or at k if order is null.
   void (*fold_lanes)(const Fold<T>& fold, T* data, const int32_t* order);
   // Folds bins `begin` to `end`, at most half / 2 + 1, of an interleaved row, and their mirrors.

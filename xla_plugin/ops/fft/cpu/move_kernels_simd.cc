@@ -158,39 +158,6 @@ template <class T>
                       : transpose_group<T, false>(step, ahead);
 }
 
-template <class T, bool Conjugated>
-JAXPLUG_INLINE void split_columns(const T* row, int64_t columns, const ComplexVector<T>* twiddles,
-                                  ComplexVector<T>* data, Lookahead& ahead) {
-  Prefetcher<kLanes<T>> prefetcher(ahead);
-  for (int64_t next = 0; next < columns; next += kLanes<T>, twiddles += kLanes<T> - 1) {
-    prefetcher.step();
-    const int64_t first = vector_start<T>(next, columns);
-    Vector<T> re[kLanes<T>], im[kLanes<T>];
-    butterfly<T, kLanes<T>>(
-        [&](int j) {
-          const ComplexVector<T> value = load_interleaved(row + 2 * (j * columns + first));
-          return ComplexVector<T>{value.re, Conjugated ? -value.im : value.im};
-        },
-        [&](int k, ComplexVector<T> value) {
-          if (k != 0) value = value * twiddles[k - 1];
-          re[lane_item<T>(k)] = value.re;
-          im[lane_item<T>(k)] = value.im;
-        });
-    transpose(re);
-    unrolled<kLanes<T>>([&]<int I>() { data[first + lane_item<T>(I)].re = re[I]; });
-    transpose(im);
-    unrolled<kLanes<T>>([&]<int I>() { data[first + lane_item<T>(I)].im = im[I]; });
-  }
-}
-
-template <class T>
-[[gnu::flatten]] void split_row(const T* row, T im_sign, int64_t columns, const T* twiddles,
-                                T* data, Lookahead& ahead) {
-  im_sign < 0
-      ? split_columns<T, true>(row, columns, as_vectors(twiddles), as_vectors(data), ahead)
-      : split_columns<T, false>(row, columns, as_vectors(twiddles), as_vectors(data), ahead);
-}
-
 template <class V, class W, class T>
 JAXPLUG_INLINE void fold_pair(Complex<V>& bin, Complex<V>& mirror, Complex<W> twiddle,
                               T direction) {
@@ -280,7 +247,6 @@ const MoveKernels<T>& move_kernels() {
                                            .load_lines = load_lines<T>,
                                            .store_lines = store_lines<T>,
                                            .twiddle_and_transpose = twiddle_and_transpose<T>,
-                                           .split_row = split_row<T>,
                                            .fold_lanes = fold_lanes<T>,
                                            .fold_row = fold_row<T>,
                                            .conjugate = conjugate<T>,

@@ -45,6 +45,13 @@ void copy_numbers(Strided<const T> source, Strided<T> target, int64_t count, Exe
   });
 }
 
+// Makes a stream of one run. Assigning a whole new one would take a tenth of a short row's time.
+template <class T>
+void aim_at(LineStream& stream, const T* first, int64_t scalars) {
+  stream.next = reinterpret_cast<uintptr_t>(first);
+  stream.run_end = reinterpret_cast<uintptr_t>(first + scalars);
+}
+
 template <class T>
 class RowPlan final : public FftPlan<T> {
  public:
@@ -104,18 +111,26 @@ class RowPlan final : public FftPlan<T> {
     const int64_t input_size = problem.input_length * input_parts(problem);
     const int64_t output_size = problem.output_length * output_parts(problem);
     T* work = stage + stage_size(problem);
+    const int64_t used = used_input_length(problem) * input_parts(problem);
+    const bool looks_ahead = !callers && problem.inner == 1;
+    const bool is_plain = problem.kind == FftKind::kComplexToComplex && !stages_input(problem);
+    const PartScale<T> scale = output_scale<T>(problem);
+    Lookahead own;
+    Lookahead& ahead = callers ? *callers : own;
     for (int64_t line = begin; line < end; ++line) {
       const int64_t column = problem.inner == 1 ? 0 : line % problem.inner;
       const int64_t slab = line - column;
       const T* source = x + slab * input_size + column * input_parts(problem);
       T* target = y + slab * output_size + column * output_parts(problem);
-      Lookahead own;
-      if (!callers && problem.inner == 1 && line + 1 < end) {
-        own.streams[0] =
-            lines_of(source + input_size, used_input_length(problem) * input_parts(problem));
-        if (x != y) own.streams[1] = lines_of(target + output_size, output_size);
+      if (looks_ahead && line + 1 < end) {
+        aim_at(own.streams[0], source + input_size, used);
+        if (x != y) aim_at(own.streams[1], target + output_size, output_size);
       }
-      transform_line(problem, source, target, stage, work, callers ? *callers : own, executor);
+      if (is_plain) {
+        fft_->transform(source, input_im_sign<T>(problem), target, scale, work, ahead, executor);
+      } else {
+        transform_line(problem, source, target, stage, work, ahead, executor);
+      }
     }
   }
 

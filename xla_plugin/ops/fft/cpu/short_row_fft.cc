@@ -6,6 +6,7 @@
 #include "xla_plugin/ops/fft/cpu/lane_fft.h"
 #include "xla_plugin/ops/fft/cpu/move_kernels.h"
 #include "xla_plugin/ops/fft/cpu/row_fft.h"
+#include "xla_plugin/ops/fft/cpu/short_row_kernels.h"
 
 namespace jaxplug::cpu {
 namespace {
@@ -22,7 +23,7 @@ class ShortRowFft final : public RowFft<T> {
       const int64_t first = std::min(next, columns - lanes);
       for (int k = 1; k < lanes; ++k, element += across_.element_size()) {
         for (int lane = 0; lane < lanes; ++lane) {
-          const std::complex<T> root = roots(k * (first + moves_.lane_item(lane)));
+          const std::complex<T> root = roots(k * (first + best_move_kernels<T>().lane_item(lane)));
           element[lane] = root.real();
           element[lanes + lane] = root.imag();
         }
@@ -33,8 +34,11 @@ class ShortRowFft final : public RowFft<T> {
   void transform(const T* x, T im_sign, T* y, PartScale<T> scale, T* work, Lookahead& ahead,
                  Executor&) const override {
     const int lanes = across_.lanes();
-    ahead.pace = pace_;
-    moves_.split_row(x, im_sign, across_.length(), twiddles_.data(), work, ahead);
+    if (across_.length() == lanes) {
+      return kernels_.square(x, im_sign, twiddles_.data(), y, scale, ahead);
+    }
+    ahead.pace = 0;  // The first kernel fetches a row's worth by itself.
+    kernels_.split(x, im_sign, across_.length(), twiddles_.data(), work, ahead);
     across_.transform_to(work, {y, 2 * lanes, lanes}, scale, work + across_.group_size(), ahead);
   }
 
@@ -45,9 +49,8 @@ class ShortRowFft final : public RowFft<T> {
   size_t bytes() const override { return across_.bytes() + twiddles_.bytes(); }
 
  private:
-  const MoveKernels<T>& moves_ = best_move_kernels<T>();
+  const ShortRowKernels<T>& kernels_ = JAXPLUG_SIMD_SELECT(short_row_kernels<T>());
   LaneFft<T> across_;
-  int pace_ = pace_for(1 + across_.passes());
   AlignedBuffer<T> twiddles_;
 };
 
