@@ -72,12 +72,26 @@ def forward(
     )
 
 
+def mixed(shape: Shape, axis: int, target: float | None = None) -> Compare:
+    a, b = inputs(shape, "float32", LEAST_A)
+    b = b.astype(jnp.bfloat16)
+    ours = functools.partial(jp.linear_recurrence, axis=axis, preferred_element_type=b.dtype)
+    floor = jax.jit(lambda a, b: (a * b.astype(a.dtype)).astype(b.dtype))
+    return Compare(
+        f"float32 a with bfloat16 b and h {shape}, axis {axis}",
+        Call(jax.jit(ours), a, b),
+        [Peer("a * b", floor, a, b, target=target, same_result=False)],
+        reference=lambda: on_host(a, b, axis),
+        tolerance=4e-3,
+    )
+
+
 def backward(shape: Shape, axis: int, target: float | None = None) -> Compare:
     a, b = inputs(shape, "float32", LEAST_A)
     h, pull_back = jax.vjp(functools.partial(jp.linear_recurrence, axis=axis), a, b)
 
     def reference() -> tuple[np.ndarray, np.ndarray]:
-        b_grad = on_host(np.roll(a, -1, axis), b, axis, reverse=True)
+        b_grad = on_host(jnp.roll(a, -1, axis), b, axis, reverse=True)
         before = np.roll(on_host(a, b, axis), 1, axis)
         np.moveaxis(before, axis, 0)[0] = 0
         return b_grad * before, b_grad
@@ -128,6 +142,7 @@ def cpu() -> Iterator[Compare | Measure]:
         yield backward(shape, 1)
     yield forward((2**22,), 0, with_scan=False)
     yield forward((8, 4096, 256), 1, "bfloat16", with_scan=False)
+    yield mixed((8, 4096, 256), 1)
     yield forward((8, 4096, 128), 1, "complex64", with_scan=False)
     yield gradient_compile_time((50_000, 32))
 
@@ -143,8 +158,10 @@ def cuda() -> Iterator[Compare | Measure]:
     yield chain(2**26, target=0.7)
     yield forward((2**26,), 0, with_scan=False, least_a=0.999)  # Too slow for a tile to forget.
     yield forward((1, 32768, 1536), 1, with_scan=False)
-    yield forward((8, 1536, 4097), 2, with_scan=False)
-    yield forward((8, 4096, 1536), 1, "bfloat16", with_scan=False)
+    yield forward((8, 1536, 4097), 2, with_scan=False, floor_target=0.85)
+    yield forward((8, 1536, 4097), 2, "bfloat16", with_scan=False, floor_target=0.85)
+    yield forward((8, 4096, 1536), 1, "bfloat16", with_scan=False, floor_target=0.85)
+    yield mixed((8, 4096, 1024), 1, target=0.85)
     yield forward((8, 1536, 4096), 2, "bfloat16", with_scan=False)
     yield forward((4, 4096, 1536), 1, "complex64", with_scan=False)
     yield gradient_compile_time((50_000, 32))

@@ -3,6 +3,7 @@
 Each takes the gradient of a squared error, for the weights and the input. Activations are
 (batch, length, channels) in bfloat16. The Hyena block projects to three times the channels, filters
 those with 3 taps, gates, convolves with a float32 filter as long as the signal, gates and projects.
+The RG-LRU block has five square projections, and a recurrence with float32 decays of 0.9 to 0.999.
 """
 
 import functools
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from harness import Call, Compare, Measure, Peer, Row
 from jax.typing import DTypeLike
+from recurrence import associative_scan
 
 import jaxplug as jp
 
@@ -82,9 +84,38 @@ def hyena(batch: int, length: int, width: int, target: float | None = None) -> M
     return compare_steps(f"Hyena block {x.shape}", ours, plain, weights, x, target)
 
 
+def recur(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jp.linear_recurrence(a, b, axis=1, preferred_element_type=b.dtype)
+
+
+def recur_in_jax(a: jax.Array, b: jax.Array) -> jax.Array:
+    return associative_scan(a, b.astype(a.dtype), axis=1).astype(b.dtype)
+
+
+def rg_lru_block(recurrence: Callable[..., jax.Array], w: Weights, x: jax.Array) -> jax.Array:
+    u, gate = x @ w["in"], jax.nn.gelu(x @ w["gate"])
+    keep, admit = (jax.nn.sigmoid((u @ w[name]).astype(jnp.float32)) for name in ("keep", "admit"))
+    log_a = -8 * keep * jax.nn.softplus(w["rate"])
+    b = jnp.sqrt(-jnp.expm1(2 * log_a)) * admit * u
+    return (recurrence(jnp.exp(log_a), b.astype(x.dtype)) * gate) @ w["out"]
+
+
+def rg_lru(batch: int, length: int, width: int, target: float | None = None) -> Measure:
+    weights = {
+        name: normal(seed, (width, width), width**-0.5, jnp.bfloat16)
+        for seed, name in enumerate(("in", "gate", "keep", "admit", "out"), 1)
+    }
+    decays = jnp.sqrt(jnp.linspace(0.9**2, 0.999**2, width))
+    weights["rate"] = jnp.log(jnp.expm1(-jnp.log(decays) / 8))
+    x = normal(0, (batch, length, width), 1, jnp.bfloat16)
+    ours, plain = (functools.partial(rg_lru_block, f) for f in (recur, recur_in_jax))
+    return compare_steps(f"RG-LRU block {x.shape}", ours, plain, weights, x, target)
+
+
 def cuda() -> Iterator[Measure]:
     yield hyena(8, 4096, 768, target=2)
     yield hyena(1, 32768, 768, target=1.6)
+    yield rg_lru(8, 4096, 1024, target=1.25)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ constexpr Target kTargets[] = {
     {"jaxplug_istft_v1", "0.1.0", "its inverse, by overlap-add"},
     {"jaxplug_recurrence_v1", "0.1.0", "the linear recurrence"},
     {"jaxplug_recurrence_grad_v1", "0.1.0", "the linear recurrence's backward pass"},
+    {"jaxplug_recurrence_mixed_v1", "0.1.0", "the linear recurrence on arrays of several types"},
+    {"jaxplug_recurrence_mixed_grad_v1", "0.1.0", "its backward pass"},
     {"jaxplug_matmul_v1", "0.1.0", "dense matrix products"},
     {"jaxplug_ragged_dot_v1", "0.1.0", "grouped matrix products"},
     {"jaxplug_ragged_dot_grad_v1", "0.1.0", "the grouped product's weight gradient"},

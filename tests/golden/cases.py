@@ -205,6 +205,20 @@ CASES = {
         ["t, 3", "t, 3", "1, 3", "t, 3"],
         [[real(t, 3) / 2, real(t, 3), real(1, 3), real(t, 3)] for t in (300, 2)],
     ),
+    "recurrence_mixed": Case(
+        lambda a, b, initial: recurrence.forward(
+            a, b, initial, axis=0, reverse=False, dtype=np.float32
+        ),
+        scan,
+        ["t, 3", "t, 3", "1, 3"],
+        [[real(t, 3) / 2, half(t, 3), half(1, 3)] for t in (300, 1)],
+    ),
+    "recurrence_mixed_grad": Case(
+        lambda *operands: recurrence.backward(*operands, axis=0, reverse=False, dtype=np.float32),
+        scan_gradients,
+        ["t, 3", "t, 3", "1, 3", "t, 3"],
+        [[real(t, 3) / 2, half(t, 3), real(1, 3), half(t, 3)] for t in (300, 2)],
+    ),
     "matmul": Case(
         lambda a, b, bias: jp.matmul(
             a, b, bias=bias, activation="relu", preferred_element_type=jnp.float32

@@ -58,12 +58,17 @@ struct Case {
     return sizes;
   }
 
-  // Calls `run` on the forward problem and then on the backward one, and checks the results.
+  // Calls `run` on the forward problem and then on the backward one.
   template <class Run>
-  void check(const Run& run) {
+  void call(const Run& run) {
     run(make_forward(a.array(), b.array(), initial.array(), h.array(), {1, 1, reverse}));
     run(make_backward(a.array(), h_grad.array(), initial.array(), h.array(), b_grad.array(),
                       a_grad.array(), initial_grad.array(), {1, 1, reverse}));
+  }
+
+  template <class Run>
+  void check(const Run& run) {
+    call(run);
     int64_t wrong = 0;
     for (int64_t i = 0; i < shape[0] * shape[2]; ++i) wrong += errors(i / shape[2], i % shape[2]);
     CHECK_MESSAGE(wrong == 0, wrong, " of (", shape[0], ", ", shape[1], ", ", shape[2],

@@ -1,4 +1,5 @@
 // The CPU recurrence against a scalar loop.
+#include <array>
 #include <complex>
 #include <vector>
 
@@ -39,6 +40,25 @@ TEST_CASE("threads split rows strips and single sequences") {
   check<float>({37, 300, 19}, 3, false);
   check<float>({203, 1001, 1}, 0, true);
   check<double>({2, 70'000, 1}, 0, false);
+}
+
+TEST_CASE("threads that share a sequence give the bits of one thread") {
+  // States that are forgotten at once, within a part, only after several parts, and never.
+  for (float decay : {0.5f, 0.995f, 0.9995f, 1.0f}) {
+    for (int64_t inner : {1, 11}) {
+      Case<float> run{{1, 300'007 / inner, inner}, 0, decay < 0.999};
+      for (float& a : run.a.values) a = decay + a * (1 - decay);
+      const auto results = [&](cpu::Executor&& executor) {
+        run.call([&](const Problem& problem) { cpu::run_recurrence(problem, executor); });
+        return std::array{run.h.values, run.b_grad.values, run.a_grad.values,
+                          run.initial_grad.values};
+      };
+      const auto shared = results(testing::ThreadExecutor(4));
+      CHECK((shared == results(cpu::SerialExecutor())));
+    }
+  }
+  check<std::complex<double>>({1, 200'000, 1}, 0, true);
+  check<std::complex<float>>({1, 20'000, 10}, 4, false);
 }
 
 TEST_CASE("a layout merges axes and reads the first of several copies") {

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.signal
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import jaxplug as jp
 from tests.kernel import sources
@@ -77,24 +77,6 @@ def test_convolution(x64, n, m, dtype):
     result = run(functools.partial(jp.fftconvolve, axes=1), x, k, kernels=FFT)
     wide = np.result_type(x, float)
     assert_close(result, scipy.signal.fftconvolve(x.astype(wide), k.astype(wide), axes=1), dtype)
-
-
-@pytest.mark.parametrize("shape", [(1, 40000, 1), (2, 700, 40), (300, 9, 1), (1, 3000, 3)])
-def test_recurrence_and_its_gradient(shape):
-    a = random.uniform(0.9, 1, shape).astype(np.float32)
-    b, cotangent = normal((2, *shape), np.float32)
-
-    def f(a, b, cotangent):
-        h, pull_back = jax.vjp(functools.partial(jp.linear_recurrence, axis=1), a, b)
-        return h, pull_back(cotangent)[1]
-
-    forward, backward = b.astype(float), cotangent.astype(float)
-    for t in range(1, shape[1]):
-        forward[:, t] += a[:, t] * forward[:, t - 1]
-        backward[:, -t - 1] += a[:, -t] * backward[:, -t]
-    h, gradient = run(f, a, b, cotangent, kernels=["recurrence_f32"])
-    assert_allclose(h, forward, atol=1e-4)
-    assert_allclose(gradient, backward, atol=1e-4)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(40, 32, 64), (264, 520, 136), (8, 64, 4096)])

@@ -61,6 +61,13 @@ def inputs(shape, axis, dtype=np.float32, a_shape=None, a_range=(-1.0, 1.0), see
     )
 
 
+def typed_inputs(shape, axis, types, **options):
+    """`inputs` for a recurrence whose a, b and h have these types. `initial` has that of b."""
+    a, b, h = types
+    values = inputs(shape, axis, complex if np.dtype(h).kind == "c" else float, **options)
+    return [x.astype(dtype) for x, dtype in zip(values, (a, b, b, h), strict=True)]
+
+
 def assert_close(actual, expected, ulps=32):
     """Each element is within `ulps` roundings of the largest expected one."""
     for x, y in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
@@ -68,3 +75,14 @@ def assert_close(actual, expected, ulps=32):
         bound = ulps * float(jnp.finfo(x.dtype).eps) * np.abs(y).max(initial=0)
         wide = np.asarray(x).astype(complex if np.iscomplexobj(x) else float)
         np.testing.assert_allclose(wide, y, rtol=0, atol=bound, equal_nan=False)
+
+
+def assert_close_in_types(actual, expected, types):
+    """Holds what `with_gradients` gave for `typed_inputs`, each to the precision of its type."""
+    a, b, h = types
+    assert [x.dtype for x in actual] == [h, a, b, b]
+    states, a_grad, *rest = map(np.asarray, actual)
+    if states.itemsize == 2 and a != jnp.bfloat16:
+        a_grad = a_grad.astype(h)  # It is no more exact than the states in it.
+    for result, wanted in zip((states, a_grad, *rest), expected, strict=True):
+        assert_close(result, wanted, ulps=2 if result.itemsize == 2 else 32)

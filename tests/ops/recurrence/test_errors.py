@@ -50,6 +50,10 @@ def call_forward(a=X, b=X, initial=STATE, h=X, **axes):
     return call("jaxplug_recurrence_v1", (a, b, initial), (h,), **axes)[0]
 
 
+def call_mixed(a=X, b=X, initial=STATE, h=X):
+    return call("jaxplug_recurrence_mixed_v1", (a, b, initial), (h,))[0]
+
+
 def call_backward(a=X, h_grad=X, initial=STATE, h=X, b_grad=X, a_grad=X, initial_grad=STATE):
     operands, results = (a, h_grad, initial, h), (b_grad, a_grad, initial_grad)
     return call("jaxplug_recurrence_grad_v1", operands, results)[:3]
@@ -69,6 +73,9 @@ def call_backward(a=X, h_grad=X, initial=STATE, h=X, b_grad=X, a_grad=X, initial
         (call_forward, {"initial": X}, r"initial must have shape \(1, 3\)"),
         (call_forward, {"axis": 2}, "axis 2 is out of range"),
         (call_forward, {"memory_axis": -1}, "axis -1 is out of range"),
+        (call_mixed, {"b": X.astype(np.complex64)}, "b must be float16, bfloat16 or float32"),
+        (call_mixed, {"h": X.astype(np.complex64)}, "h must be float16, bfloat16 or float32"),
+        (call_mixed, {"initial": STATE.astype(np.int32)}, "initial must be float16"),
         (call_backward, {"h_grad": STATE}, "h_grad must have shape"),
         (call_backward, {"h": X[:0]}, "h must have shape"),
         (call_backward, {"a_grad": STATE}, "a_grad must have shape"),

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 import jaxplug as jp
-from tests.ops.recurrence.reference import loop, on_cpu, with_gradients
+from tests.ops.recurrence.reference import (
+    assert_close,
+    in_double,
+    inputs,
+    loop,
+    on_cpu,
+    with_gradients,
+)
+from tests.ops.test_old_gpu import as_on_a_t4
 
 
 def growth_over_a_zero_state(a, b):
@@ -139,3 +147,13 @@ def test_random_coefficients_on_both_sides_of_one(shape, axis):
     b = rng.uniform(0, 1, shape).astype(np.float32)
     expected = on_cpu(lambda a, b: loop(a, b, axis), a, b)
     np.testing.assert_allclose(jp.linear_recurrence(a, b, axis), expected, rtol=1e-5)
+
+
+def test_a_gpu_too_old_for_our_kernels_gives_the_loops_results_too():
+    f = with_gradients(jp.linear_recurrence, axis=1, reverse=True)
+    reference = with_gradients(loop, axis=1, reverse=True)
+    ordinary, unstable = inputs((2, 12), 1), inputs((2, 12), 1)
+    unstable[0][:], unstable[1][:], unstable[2][:] = 2.0**40, 0, 0
+    results = as_on_a_t4(lambda *cases: (f(*cases[0]), f(*cases[1])[0]), ordinary, unstable)
+    assert_close(results[0], in_double(reference, *ordinary))
+    np.testing.assert_array_equal(results[1], 0)

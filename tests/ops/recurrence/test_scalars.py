@@ -52,9 +52,9 @@ def test_integers_that_promote_to_bfloat16():
 
 
 @pytest.mark.parametrize(("a", "scanned"), [(0.5, "bfloat16"), (1, "bfloat16"), (0.9, "float32")])
-def test_a_number_that_half_precision_holds_costs_no_wider_copy(a, scanned):
+def test_a_number_is_widened_only_if_it_must_be_and_the_array_never(a, scanned):
     (call,) = jp.explain(jp.linear_recurrence, a, jnp.ones(8, jnp.bfloat16)).calls
-    assert call.operands[1] == f"{scanned}[8]"
+    assert list(call.operands) == [f"{scanned}[1]", "bfloat16[8]"]
 
 
 def test_a_complex_number_beside_half_precision():

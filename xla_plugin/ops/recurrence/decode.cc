@@ -21,19 +21,33 @@ void check_types(std::initializer_list<const Array*> arrays, Time time) {
   }
 }
 
-void* checked(const Array& array, DType dtype, Shape shape) {
-  require(array.dtype == dtype, array.name, " must have the first result's dtype");
+// Checks an array's type against the first result's, and notes in the problem if it differs.
+Elements typed(const Array& array, const Array& result, Types types, Problem& problem) {
+  if (types == Types::kUniform) {
+    require(array.dtype == result.dtype, array.name, " must have the first result's dtype");
+  } else {
+    require(size_of(array.dtype) <= 4, array.name, " must be float16, bfloat16 or float32");
+  }
+  if (array.dtype != result.dtype) {
+    problem.is_mixed = true;
+    problem.dtype = DType::kF32;
+  }
+  return {array.data, array.dtype};
+}
+
+const Array& with_shape(const Array& array, Shape shape) {
   require(std::ranges::equal(array.shape, shape), array.name, " must have shape ", ShapeText{shape},
           ", but has shape ", ShapeText{array.shape});
-  return array.data;
+  return array;
 }
 
 // An array with one element a sequence, or null if it has none at all.
-void* per_sequence(const Array& array, const Array& result, Time time) {
-  if (is_empty(array)) return nullptr;
+Elements per_sequence(const Array& array, const Array& result, Time time, Types types,
+                      Problem& problem) {
+  if (is_empty(array)) return {};
   std::vector<int64_t> shape(result.shape.begin(), result.shape.end());
   shape[time.axis] = 1;
-  return checked(array, result.dtype, shape);
+  return typed(with_shape(array, shape), result, types, problem);
 }
 
 // The axis of the shapes that is at `position` in memory.
@@ -73,20 +87,19 @@ Layout layout_of(Shape a, Shape result, Time time) {
 }  // namespace
 
 Problem make_forward(const Array& a, const Array& input, const Array& initial, const Array& output,
-                     Time time) {
+                     Time time, Types types) {
   check_types({&a, &input, &initial, &output}, time);
   const Shape shape = output.shape;
-  require(a.dtype == output.dtype, "a must have the first result's dtype");
   Problem problem{.dtype = output.dtype,
                   .descending = time.reverse,
                   .sequences = 1,
                   .length = shape[time.axis],
                   .inner = 1,
-                  .a_layout = layout_of(a.shape, shape, time),
-                  .a = a.data,
-                  .input = checked(input, output.dtype, shape),
-                  .initial = per_sequence(initial, output, time),
-                  .output = output.data};
+                  .a_layout = layout_of(a.shape, shape, time)};
+  problem.a = typed(a, output, types, problem);
+  problem.input = typed(with_shape(input, shape), output, types, problem);
+  problem.initial = per_sequence(initial, output, time, types, problem);
+  problem.output = typed(output, output, types, problem);
   for (int64_t position = 0; position < output.rank(); ++position) {
     if (position != time.memory_axis) problem.sequences *= shape[axis_at(position, time)];
     if (position > time.memory_axis) problem.inner *= shape[axis_at(position, time)];
@@ -96,16 +109,16 @@ Problem make_forward(const Array& a, const Array& input, const Array& initial, c
 
 Problem make_backward(const Array& a, const Array& h_grad, const Array& initial, const Array& h,
                       const Array& b_grad, const Array& a_grad, const Array& initial_grad,
-                      Time time) {
-  Problem problem = make_forward(a, h_grad, initial, b_grad, time);
+                      Time time, Types types) {
+  Problem problem = make_forward(a, h_grad, initial, b_grad, time, types);
   check_types({&h, &a_grad, &initial_grad}, time);
   problem.backward = true;
   problem.descending = !time.reverse;
   if (!is_empty(a_grad)) {
-    problem.a_grad = checked(a_grad, b_grad.dtype, b_grad.shape);
-    problem.states = checked(h, b_grad.dtype, b_grad.shape);
+    problem.a_grad = typed(with_shape(a_grad, b_grad.shape), b_grad, types, problem);
+    problem.states = typed(with_shape(h, b_grad.shape), b_grad, types, problem);
   }
-  problem.initial_grad = per_sequence(initial_grad, b_grad, time);
+  problem.initial_grad = per_sequence(initial_grad, b_grad, time, types, problem);
   return problem;
 }
 

@@ -15,18 +15,23 @@ struct Time {
   bool reverse;
 };
 
-// Both throw unless the arguments fit together. All arrays have one element type.
+enum class Types {
+  kUniform,  // All arrays have one element type.
+  kMixed,    // Each is float16, bfloat16 or float32.
+};
+
+// Both throw unless the arguments fit together.
 //
 // `a` has the result's rank, and on each axis the result's size or 1. Except in time, a size in
 // between counts as 1, and index 0 is read: a partitioned program may hand over equal copies.
 // `initial` has the result's shape with one step, or no elements for zeros.
 Problem make_forward(const Array& a, const Array& b, const Array& initial, const Array& h,
-                     Time time);
+                     Time time, Types types = Types::kUniform);
 
 // `a_grad` has the shape of `b_grad` whatever that of `a`, and `initial_grad` that of `initial`.
 // Either is skipped if it has no elements, and without `a_grad`, `h` is not read.
 Problem make_backward(const Array& a, const Array& h_grad, const Array& initial, const Array& h,
                       const Array& b_grad, const Array& a_grad, const Array& initial_grad,
-                      Time time);
+                      Time time, Types types = Types::kUniform);
 
 }  // namespace jaxplug::recurrence

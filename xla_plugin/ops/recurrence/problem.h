@@ -43,6 +43,14 @@ struct Layout {
   }
 };
 
+// An operand or a result.
+struct Elements {
+  void* data;
+  DType dtype;
+
+  JAXPLUG_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
+};
+
 // For each sequence, where "t-1" is t+1 if the recurrence is reversed and h[-1] is `initial`:
 //   forward   output[t] = h[t] = a[t] * h[t-1] + input[t]
 //   backward  output[t] = input[t] + a[t+1] * output[t+1]
@@ -51,7 +59,8 @@ struct Layout {
 // `input`, `output`, `states` and `a_grad` are (sequences / inner, length, inner), row-major.
 // `initial` and `initial_grad` hold one element a sequence.
 struct Problem {
-  DType dtype;
+  DType dtype;    // Of every array, or float32 if they are mixed.
+  bool is_mixed;  // Whether each array has its own type: float16, bfloat16 or float32.
   bool backward;
   bool descending;  // Whether this pass starts at the last index.
   int64_t sequences;
@@ -59,13 +68,13 @@ struct Problem {
   int64_t inner;
   Layout a_layout;
 
-  const void* a;
-  const void* input;
-  const void* initial;  // Null for zeros.
-  const void* states;   // h. Read only for `a_grad`.
-  void* output;
-  void* a_grad;        // Null if not wanted.
-  void* initial_grad;  // Null if not wanted.
+  Elements a;
+  Elements input;
+  Elements initial;  // Null for zeros.
+  Elements states;   // h. Read only for `a_grad`.
+  Elements output;
+  Elements a_grad;        // Null if not wanted.
+  Elements initial_grad;  // Null if not wanted.
 
   // The offset of a sequence's first element in `input` and the operands of its shape.
   JAXPLUG_HOST_DEVICE int64_t offset(int64_t sequence) const {

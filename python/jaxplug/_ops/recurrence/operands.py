@@ -1,6 +1,9 @@
 """Conventions for the operands of the recurrence primitives.
 
-All have one rank and dtype. The first is `a`, which may have size 1 on any axis. The second has
+All have one rank, and one dtype unless each is of `MIXABLE`. A parameter `dtype`, where there is
+one, gives the first result a type other than the second operand's.
+
+The first is `a`, which may have size 1 on any axis. The second has
 the result's shape, and the others differ from it at most in that an initial state has one step.
 
 An operand may be None, for zeros. A primitive is bound without it, and its parameter `given` says
@@ -14,13 +17,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxplug._core.dims import Shape, with_length
 from jaxplug._core.primitive import result_type, vary_together
+from jaxplug._ops.arguments import HALVES
 
 Given = tuple[bool, ...]
+
+MIXABLE = (*HALVES, np.dtype(np.float32))
 
 _MAX_RUNS = 16
 
@@ -69,6 +76,10 @@ def align(operands: Sequence[Any], axis: int) -> list[Any]:
         spec = PartitionSpec(*(entry if size == whole else None for entry, size, whole in sizes))
         aligned[i] = jax.sharding.reshard(aligned[i], NamedSharding(common.mesh, spec))
     return aligned
+
+
+def state_dtype(x: Any) -> Any:
+    return jnp.float32 if x.dtype.itemsize < 4 else x.dtype
 
 
 def first_step(x: jax.Array, axis: int, reverse: bool) -> jax.Array:

@@ -7,7 +7,7 @@ can be the fused backward pass.
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
@@ -20,6 +20,7 @@ from jaxplug._ops.recurrence.operands import (
     delay,
     first_step,
     spread,
+    state_dtype,
     which_given,
 )
 
@@ -30,10 +31,12 @@ backward_p = define_primitive(
 )
 
 
-def bind(primitive: Primitive, *operands: Any, axis: int, reverse: bool) -> Any:
+def bind(primitive: Primitive, *operands: Any, axis: int, reverse: bool, dtype: Any = None) -> Any:
     check_broadcast(operands[0].shape, operands[1].shape, axis)
     present = align(compact(operands), axis)
-    return primitive.bind(*present, given=which_given(operands), axis=axis, reverse=reverse)
+    typed = {} if dtype is None or dtype == operands[1].dtype else {"dtype": np.dtype(dtype)}
+    given = which_given(operands)
+    return primitive.bind(*present, given=given, axis=axis, reverse=reverse, **typed)
 
 
 def forward(a: Any, b: Any, initial: Any, **scan: Any) -> jax.Array:
@@ -48,7 +51,10 @@ def tangent(
 
 
 def backward(a: Any, h_grad: Any, initial: Any, h: Any, **scan: Any) -> list[Any]:
-    """Returns `b_grad`; `a_grad`, of the size of `h`, or None without `h`; and `initial_grad`."""
+    """Returns `b_grad`; `a_grad`, of the size of `h`, or None without `h`; and `initial_grad`.
+
+    The last two have the types of `a` and `initial`.
+    """
     results = bind(backward_p, a, h_grad, initial, h, **scan)
     return spread(results, which_given((h_grad, h, initial)))
 
@@ -65,29 +71,43 @@ def unfused_tangent(
     reverse: bool,
 ) -> jax.Array:
     # The transpose sums over the axes on which `a` is shared, which half precision does badly.
-    wide = jnp.float32 if h.dtype.itemsize < 4 else h.dtype
-    drive = a_dot.astype(wide) * delay(h, initial, axis, reverse).astype(wide)
+    wide = state_dtype(h)
+    drive = a_dot.astype(wide) * _earlier_states(h, initial, axis, reverse)
     if b_dot is not None:
         drive += b_dot.astype(wide)
-    return forward(a, drive.astype(h.dtype), initial_dot, axis=axis, reverse=reverse)
+    # In the transpose the drive is `b_grad`, which then needs no converted copy.
+    if (a if b_dot is None else b_dot).dtype == h.dtype:
+        drive = drive.astype(h.dtype)
+    return forward(a, drive, initial_dot, axis=axis, reverse=reverse, dtype=h.dtype)
 
 
 def unfused_backward(
-    a: Any, h_grad: Any, initial: Any, h: Any, *, axis: int, reverse: bool
+    a: Any, h_grad: Any, initial: Any, h: Any, *, axis: int, reverse: bool, dtype: Any = None
 ) -> list[jax.Array]:
     """The results of `backward_p`, which leaves out those that are None."""
+    wide = state_dtype(h_grad)
     next_a = a if a.shape[axis] == 1 else delay(a, None, axis, not reverse)
-    b_grad = forward(next_a, h_grad, None, axis=axis, reverse=not reverse)
-    results = [b_grad]
+    b_grad = forward(next_a, h_grad, None, axis=axis, reverse=not reverse, dtype=wide)
+    results = [b_grad.astype(h_grad.dtype if dtype is None else dtype)]
     if h is not None:
-        results.append(b_grad * delay(h, initial, axis, reverse))
+        results.append((b_grad * _earlier_states(h, initial, axis, reverse)).astype(a.dtype))
     if initial is not None:
-        results.append(first_step(a, axis, reverse) * first_step(b_grad, axis, reverse))
+        first_a = first_step(a, axis, reverse).astype(wide)
+        results.append((first_a * first_step(b_grad, axis, reverse)).astype(initial.dtype))
     return results
 
 
-def _states_type(*operands: ShapedArray, **_: Any) -> ShapedArray:
-    return operands[1].update(weak_type=False)
+def _earlier_states(h: Any, initial: Any, axis: int, reverse: bool) -> jax.Array:
+    wide = state_dtype(h)
+    return delay(h.astype(wide), None if initial is None else initial.astype(wide), axis, reverse)
+
+
+def _typed(aval: ShapedArray, dtype: Any = None) -> ShapedArray:
+    return aval.update(dtype=aval.dtype if dtype is None else dtype, weak_type=False)
+
+
+def _states_type(*operands: ShapedArray, dtype: Any = None, **_: Any) -> ShapedArray:
+    return _typed(operands[1], dtype)
 
 
 forward_p.def_abstract_eval(_states_type)
@@ -95,6 +115,9 @@ tangent_p.def_abstract_eval(_states_type)
 
 
 @backward_p.def_abstract_eval
-def _gradient_types(*operands: ShapedArray, given: Given, **_: Any) -> list[ShapedArray]:
-    _a, h_grad, initial, h = spread(operands, given)
-    return [aval.update(weak_type=False) for aval in compact((h_grad, h, initial))]
+def _gradient_types(
+    *operands: ShapedArray, given: Given, dtype: Any = None, **_: Any
+) -> list[ShapedArray]:
+    a, h_grad, initial, h = spread(operands, given)
+    pairs = ((h_grad, dtype), (h, a.dtype), (initial, None))
+    return [_typed(aval, wanted) for aval, wanted in pairs if aval is not None]

@@ -29,7 +29,7 @@ def _batch(
     *,
     given: Given,
     axis: int,
-    reverse: bool,
+    **scan: Any,
 ) -> Any:
     out_dim = None
     if any(dim is not None for dim in dims):
@@ -39,7 +39,7 @@ def _batch(
             for x, dim, size in zip(operands, dims, sizes, strict=True)
         ]
         axis, out_dim = axis + 1, 0
-    result = primitives.bind(primitive, *spread(operands, given), axis=axis, reverse=reverse)
+    result = primitives.bind(primitive, *spread(operands, given), axis=axis, **scan)
     return result, [out_dim] * len(result) if primitive.multiple_results else out_dim
 
 
@@ -48,13 +48,13 @@ def _zeros_to_none(tangents: Sequence[Any]) -> list[Any]:
 
 
 def _forward_jvp(
-    primals: Sequence[Any], tangents: Sequence[Any], *, given: Given, **scan: Any
+    primals: Sequence[Any], tangents: Sequence[Any], *, given: Given, dtype: Any = None, **scan: Any
 ) -> Any:
     a, b, initial = spread(primals, given)
     a_dot, b_dot, initial_dot = spread(_zeros_to_none(tangents), given)
-    h = forward(a, b, initial, **scan)
+    h = forward(a, b, initial, dtype=dtype, **scan)
     if a_dot is None:
-        return h, forward(a, ad.instantiate_zeros(tangents[1]), initial_dot, **scan)
+        return h, forward(a, ad.instantiate_zeros(tangents[1]), initial_dot, dtype=dtype, **scan)
     # XLA sums the gradient of a shared `a` without expanding it, which the fused pass would.
     derivative = tangent if a.shape == h.shape else primitives.unfused_tangent
     return h, derivative(a, h, initial, a_dot, b_dot, initial_dot, **scan)
@@ -96,16 +96,26 @@ def _require_known(*operands: Any) -> None:
         raise TypeError("linear_recurrence is linear in b and initial only; use jax.vjp for a")
 
 
+def _dtype_of(operand: Any) -> Any:
+    """Also of an operand whose cotangent is wanted. None if it is not given."""
+    return getattr(operand.aval if ad.is_undefined_primal(operand) else operand, "dtype", None)
+
+
 def _forward_transpose(h_grad: Any, a: Any, b: Any, initial: Any, **scan: Any) -> Any:
     _require_known(a)
     # Without `h`, the value of `initial` is not read: it only asks for its gradient.
-    request = jnp.zeros(initial.aval.shape, a.dtype) if ad.is_undefined_primal(initial) else None
+    wanted = ad.is_undefined_primal(initial)
+    request = jnp.zeros(initial.aval.shape, initial.aval.dtype) if wanted else None
+    scan["dtype"] = _dtype_of(b)
     b_grad, _, initial_grad = backward(a, ad.instantiate_zeros(h_grad), request, None, **scan)
     return None, b_grad, initial_grad
 
 
-def _tangent_transpose(h_grad: Any, a: Any, h: Any, initial: Any, *_: Any, **scan: Any) -> Any:
+def _tangent_transpose(
+    h_grad: Any, a: Any, h: Any, initial: Any, _a_dot: Any, b_dot: Any, *_: Any, **scan: Any
+) -> Any:
     _require_known(a, h, initial)
+    scan["dtype"] = _dtype_of(b_dot)
     b_grad, a_grad, initial_grad = backward(a, ad.instantiate_zeros(h_grad), initial, h, **scan)
     return None, None, None, a_grad, b_grad, initial_grad
 
@@ -116,8 +126,9 @@ def _backward_transpose(
     _require_known(a, initial, h)
     _, a_dot, initial_dot = spread(_zeros_to_none(cotangents), which_given((h_grad, h, initial)))
     b_dot = ad.instantiate_zeros(cotangents[0])
+    scan.pop("dtype", None)
     if a_dot is None:
-        return None, forward(a, b_dot, initial_dot, **scan), None, None
+        return None, forward(a, b_dot, initial_dot, dtype=_dtype_of(h_grad), **scan), None, None
     return None, tangent(a, h, initial, a_dot, b_dot, initial_dot, **scan), None, None
 
 

@@ -1,10 +1,8 @@
+#include "xla_plugin/cpu/formats.h"
 #include "xla_plugin/ops/convolve/cpu/row_copies.h"
-#include "xla_plugin/ops/recurrence/cpu/formats.h"
 
 namespace jaxplug::cpu::JAXPLUG_SIMD {
 namespace {
-
-using namespace scan;
 
 constexpr int kWidth = kLanes<float> < 8 ? kLanes<float> : 8;
 // The processor does not follow a stride of a page or so by itself.

@@ -1,5 +1,5 @@
-// The linear recurrence on the CPU. Threads and vector lanes take different sequences, and each
-// sequence is the plain loop.
+// The linear recurrence on the CPU. Threads and vector lanes take different sequences, or threads
+// take different parts of a few long ones. Either way the result has the bits of the plain loop.
 #pragma once
 
 #include "xla_plugin/cpu/executor.h"

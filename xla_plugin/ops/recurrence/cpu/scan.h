@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "xla_plugin/cpu/simd_level.h"
@@ -7,8 +8,18 @@
 
 namespace jaxplug::cpu {
 
-// Computes sequences [first, last) of a problem that has at least one step.
-JAXPLUG_SIMD_DECLARE(void scan_sequences(const recurrence::Problem& problem, int64_t first,
-                                         int64_t last);)
+// Steps [from, to) of sequences [first, last). Steps are counted in the walk's order.
+struct ScanRange {
+  int64_t first;
+  int64_t last;
+  int64_t from;
+  int64_t to;
+  // Null if the range has every step. Otherwise it gets the sequences' states after the range, in
+  // a form of the scan's own, and holds those before it unless `from` is 0. Zero bytes are zeros.
+  std::byte* states = nullptr;
+};
+
+// The range has at least one step.
+JAXPLUG_SIMD_DECLARE(void scan_sequences(const recurrence::Problem& problem, ScanRange range);)
 
 }  // namespace jaxplug::cpu

@@ -88,16 +88,35 @@ class Team {
   }
 
   // The copy of the problem is one that no store can alias.
-  void walk(const Problem problem) {
-    const int64_t steps = std::max(kLeastSteps, kStepsPerRound / size());
-    for (int64_t from = 0; from < problem.length; from += steps) {
-      const int64_t to = std::min(from + steps, problem.length);
+  void walk(const Problem problem, const ScanRange range) {
+    if (range.states && range.from > 0) {
+      for_each_state(range,
+                     [](auto& own, void* kept) { __builtin_memcpy(&own, kept, sizeof own); });
+    }
+    const int64_t steps =
+        size() == 1 ? range.to - range.from : std::max(kLeastSteps, kStepsPerRound / size());
+    for (int64_t from = range.from; from < range.to; from += steps) {
+      const int64_t to = std::min(from + steps, range.to);
       for (int i = 0; i < vectors_; ++i) vector_[i].walk(problem, from, to);
       for (int i = 0; i < scalars_; ++i) scalar_[i].walk(problem, from, to);
+    }
+    if (range.states) {
+      for_each_state(range,
+                     [](auto& own, void* kept) { __builtin_memcpy(kept, &own, sizeof own); });
     }
   }
 
  private:
+  // Pairs each walker's state with its place among the range's.
+  template <class Visit>
+  void for_each_state(const ScanRange& range, Visit visit) {
+    const auto place = [&](const auto& walker) {
+      return range.states + (walker.sequence - range.first) * sizeof(Pack<Format, 1>);
+    };
+    for (int i = 0; i < vectors_; ++i) visit(vector_[i].state, place(vector_[i]));
+    for (int i = 0; i < scalars_; ++i) visit(scalar_[i].state, place(scalar_[i]));
+  }
+
   static constexpr int kCapacity = 256;
   static constexpr int kStepsPerRound = 32;
   static constexpr int kLeastSteps = 2;
@@ -110,18 +129,19 @@ class Team {
 
 // Any layout. Lanes are neighbours along the axes after time.
 template <class Format, bool kBackward>
-void scan_columns(const Problem& problem, int64_t first, int64_t last) {
+void scan_columns(const Problem& problem, ScanRange range) {
   constexpr int kEnoughWalkers = 4;  // To hide latency; more rows would only be more streams.
   // Within a strip `a` is either contiguous or constant. One of these sizes divides the other.
   const int64_t strip =
       problem.inner == 1 ? 1 : std::min(problem.inner, problem.a_layout.runs[0].size);
-  while (first < last) {
+  const int64_t last = range.last;
+  for (int64_t first = range.first; first < last;) {
     Team<Format, kBackward> team;
     do {
       first += team.add(problem, first, std::min(last - first, strip - first % strip));
     } while (first < last && !team.is_full() &&
              (team.size() < kEnoughWalkers || first % problem.inner != 0));
-    team.walk(problem);
+    team.walk(problem, range);
   }
 }
 
@@ -178,38 +198,41 @@ void scan_rows(const Problem problem, int64_t first) {
 }
 
 template <class Format, bool kBackward>
-void scan_range(const Problem& problem, int64_t first, int64_t last) {
+void scan_range(const Problem& problem, ScanRange range) {
   constexpr int kLanes = kPackLanes<Format>;
-  if (problem.inner == 1) {
-    for (; first + kLanes <= last; first += kLanes) scan_rows<Format, kBackward>(problem, first);
+  if (problem.inner == 1 && !range.states) {
+    for (; range.first + kLanes <= range.last; range.first += kLanes) {
+      scan_rows<Format, kBackward>(problem, range.first);
+    }
   }
-  scan_columns<Format, kBackward>(problem, first, last);
+  scan_columns<Format, kBackward>(problem, range);
 }
 
 template <class Format>
-void scan_as(const Problem& problem, int64_t first, int64_t last) {
-  (problem.backward ? scan_range<Format, true> : scan_range<Format, false>)(problem, first, last);
+void scan_as(const Problem& problem, ScanRange range) {
+  (problem.backward ? scan_range<Format, true> : scan_range<Format, false>)(problem, range);
 }
 
 }  // namespace
 }  // namespace scan
 
-void scan_sequences(const recurrence::Problem& problem, int64_t first, int64_t last) {
+void scan_sequences(const recurrence::Problem& problem, ScanRange range) {
   using namespace scan;
   using enum DType;
+  if (problem.is_mixed) return scan_as<Mixed>(problem, range);
   switch (problem.dtype) {
     case kF16:
-      return scan_as<Float16>(problem, first, last);
+      return scan_as<Float16>(problem, range);
     case kBF16:
-      return scan_as<BFloat16>(problem, first, last);
+      return scan_as<BFloat16>(problem, range);
     case kF32:
-      return scan_as<Plain<float, 1>>(problem, first, last);
+      return scan_as<Plain<float, 1>>(problem, range);
     case kF64:
-      return scan_as<Plain<double, 1>>(problem, first, last);
+      return scan_as<Plain<double, 1>>(problem, range);
     case kC64:
-      return scan_as<Plain<float, 2>>(problem, first, last);
+      return scan_as<Plain<float, 2>>(problem, range);
     default:
-      return scan_as<Plain<double, 2>>(problem, first, last);
+      return scan_as<Plain<double, 2>>(problem, range);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "xla_plugin/ops/recurrence/cuda/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <limits>
@@ -15,32 +16,73 @@ namespace {
 constexpr int kLogThreads = std::countr_zero(unsigned{kScanThreads});
 constexpr int kLogWarp = std::countr_zero(unsigned{kWarpSize});
 constexpr int kLineBytes = 128;
+constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
 constexpr int kMostUnchainedTiles = 2;  // Chaining takes two more launches, worth about this many.
+constexpr int kLeastLinesToAlign = 16;
+
+// With fewer sequences, the time of one thread's loop exceeds that of memory.
+constexpr int kLeastPipelinedPerSm = 30;
+// With fewer steps, filling and draining the pipeline costs more than it saves.
+constexpr int kLeastPipelinedLength = 512;
 
 int log2_up(int64_t x) { return std::bit_width(static_cast<uint64_t>(x - 1)); }
 
 int vector_steps(const Problem& problem) { return kVectorBytes / size_of(problem.dtype); }
 
-int steps_of(const Problem& problem) {
-  const int64_t vectors = ceil_div(problem.length, vector_steps(problem));
-  return std::min<int64_t>(vectors, kMaxSegmentBytes / kVectorBytes) * vector_steps(problem);
+int knob(const char* name, int fallback) {  // TUNING
+  const char* value = getenv(name);
+  return value && *value ? atoi(value) : fallback;
 }
 
 bool is_aligned(const void* data) { return reinterpret_cast<uintptr_t>(data) % kVectorBytes == 0; }
 
+bool has_aligned_arrays(const Problem& problem) {
+  return std::ranges::all_of(
+      std::array{problem.input, problem.states, problem.output, problem.a_grad}, is_aligned,
+      &Elements::data);
+}
+
+// Contiguous sequences of any length move in vectors, because their segments start where memory is
+// aligned and not where the sequence does. Long ones can spare a segment to start on cache lines.
+int alignment_of(const Problem& problem) {
+  if (problem.inner > 1 || problem.sequences == 1) return 1;
+  const int line_steps = kLineBytes / size_of(problem.dtype);
+  return problem.length >= knob("JP_LINES", kLeastLinesToAlign) * line_steps
+             ? line_steps
+             : vector_steps(problem);
+}
+
+// The most steps from the start of a sequence's first segment to its own end.
+int64_t padded_length(const Problem& problem) {
+  const int alignment = alignment_of(problem);
+  return problem.length + alignment - std::gcd(problem.length, alignment);
+}
+
+int steps_of(const Problem& problem) {
+  const int64_t vectors = ceil_div(padded_length(problem), vector_steps(problem));
+  return std::min<int64_t>(vectors, kMaxSegmentBytes / kVectorBytes) * vector_steps(problem);
+}
+
+int64_t segments_of(const Problem& problem) {
+  return ceil_div(padded_length(problem), steps_of(problem));
+}
+
 // Vectors run along time if that is contiguous, and otherwise across the sequences of a tile.
 void find_vectors(ScanParams& params) {
   const Problem& problem = params.problem;
-  int64_t extent = problem.length, a_extent = problem.length;
-  if (problem.inner > 1) {
-    const Layout::Run run = problem.a_layout.runs[0];
-    extent = std::gcd(problem.inner, 1 << params.log_width);
-    a_extent = run.stride == 1 ? std::gcd(extent, run.size) : 1;
+  const Layout& layout = problem.a_layout;
+  const Layout::Run run = layout.runs[0];
+  const int steps = vector_steps(problem);
+  params.has_vectors = has_aligned_arrays(problem);
+  params.a_has_vectors = is_aligned(problem.a.data);
+  if (problem.inner == 1) {
+    const bool a_is_dense = layout.rank == 0 || (layout.rank == 1 && run.stride == problem.length);
+    params.a_has_vectors &= a_is_dense || problem.length % steps == 0;
+  } else {
+    const int64_t extent = std::gcd(problem.inner, 1 << params.log_width);
+    params.has_vectors &= extent % steps == 0;
+    params.a_has_vectors &= run.stride == 1 && std::gcd(extent, run.size) % steps == 0;
   }
-  const void* arrays[] = {problem.input, problem.states, problem.output, problem.a_grad};
-  params.has_vectors =
-      extent % vector_steps(problem) == 0 && std::ranges::all_of(arrays, is_aligned);
-  params.a_has_vectors = a_extent % vector_steps(problem) == 0 && is_aligned(problem.a);
 }
 
 // Places the ticket counter, the flags and the look-back tree. Returns their size.
@@ -62,7 +104,7 @@ int64_t lay_out_scratch(ScanParams& params, void* scratch) {
 }
 
 int choose_log_width(const Problem& problem, int64_t enough_groups) {
-  const int64_t segments = ceil_div(problem.length, steps_of(problem));
+  const int64_t segments = segments_of(problem);
   const auto has_enough_groups = [&](int log_width) {
     return ceil_div(problem.sequences, 1 << log_width) >= enough_groups;
   };
@@ -82,21 +124,21 @@ int choose_log_width(const Problem& problem, int64_t enough_groups) {
   return log_width;
 }
 
-}  // namespace
-
-Plan make_plan(const Problem& problem, Schedule schedule, int log_width, void* scratch) {
+// The plan for given choices, whether or not its scratch fits.
+Plan make_plan(const Problem& problem, Schedule schedule, int log_width, int threads,
+               void* scratch) {
   const int64_t groups = ceil_div(problem.sequences, 1 << log_width);
-  const int64_t segments = ceil_div(problem.length, steps_of(problem));
-  const int64_t tiles = ceil_div(segments, kScanThreads >> log_width);
-  require(groups * tiles <= std::numeric_limits<int32_t>::max(),
+  const int64_t segments = segments_of(problem);
+  const int64_t tiles = ceil_div(segments, threads >> log_width);
+  require(groups * tiles <= kMostBlocks,
           "the arrays are too large for one launch; split the batch");
-  require(schedule != Schedule::kRelayed || log_width >= kLogWarp, "a relay needs whole warps");
-  Plan plan{};
+  Plan plan{.threads = threads};
   plan.params = {.problem = problem,
                  .schedule = schedule,
                  .log_width = log_width,
                  .steps = steps_of(problem),
                  .segments = segments,
+                 .alignment = alignment_of(problem),
                  .groups = static_cast<uint32_t>(groups),
                  .tiles = static_cast<uint32_t>(tiles)};
   find_vectors(plan.params);
@@ -104,16 +146,57 @@ Plan make_plan(const Problem& problem, Schedule schedule, int log_width, void* s
   return plan;
 }
 
+}  // namespace
+
 Plan choose_plan(const Problem& problem, int multiprocessors, Scratch scratch) {
   const int64_t enough = multiprocessors * 4 / 3;  // Blocks that keep memory busy.
-  const int log_width = choose_log_width(problem, enough);
-  const Schedule alone = log_width >= kLogWarp ? Schedule::kRelayed : Schedule::kPredicted;
-  const Plan plan = make_plan(problem, alone, log_width, nullptr);
+  const int log_width = knob("JP_LW", choose_log_width(problem, enough));
+  const Schedule alone =
+      log_width >= kLogWarp && !knob("JP_PRED", 0) ? Schedule::kRelayed : Schedule::kPredicted;
+  const Plan plan = make_plan(problem, alone, log_width, knob("JP_T", kScanThreads), nullptr);
   if (plan.params.groups >= enough || plan.params.tiles <= kMostUnchainedTiles) return plan;
 
-  const Plan chained =
-      make_plan(problem, Schedule::kChained, std::min(log_width, kLogWarp), scratch.data);
+  const Plan chained = make_plan(problem, Schedule::kChained, std::min(log_width, kLogWarp),
+                                 kScanThreads, scratch.data);
   return is_aligned(scratch.data) && chained.scratch_bytes <= scratch.bytes ? chained : plan;
+}
+
+std::optional<PipelinePlan> plan_pipeline(const Problem& problem, int multiprocessors,
+                                          int shared_memory) {
+  const Layout& layout = problem.a_layout;
+  const bool a_varies = layout.time_stride != 0;
+  const bool a_has_rows = layout.time_stride == problem.inner && is_aligned(problem.a.data);
+  if (size_of(problem.dtype) > 4 || !has_aligned_arrays(problem) || (a_varies && !a_has_rows)) {
+    return std::nullopt;
+  }
+  if (std::max(problem.length, problem.inner * kStageRows) >= 1 << 30) return std::nullopt;
+
+  // The tile kernels are slow on mixed types, and on rows that they cannot move in vectors.
+  const bool has_vectors = problem.inner % vector_steps(problem) == 0;
+  const int least_length = knob("JP_LEN", has_vectors ? kLeastPipelinedLength : 2 * kStageRows);
+  const int least_per_sm =
+      knob("JP_LEAST", kLeastPipelinedPerSm / (problem.is_mixed || !has_vectors ? 2 : 1));
+  if (problem.length < least_length || problem.sequences < least_per_sm * multiprocessors) {
+    return std::nullopt;
+  }
+  for (const bool is_wide : {true, false}) {
+    const Pipeline pipeline = is_wide ? kWidePipeline : kNarrowPipeline;
+    const int64_t strips = ceil_div(problem.inner, pipeline.width);
+    const int64_t blocks = problem.sequences / problem.inner * strips;
+    const auto ring_bytes = [&](Elements array) {
+      return pipeline.ring_bytes(size_of(array.dtype));
+    };
+    const int bytes = ring_bytes(problem.input) + (a_varies ? ring_bytes(problem.a) : 0) +
+                      (problem.a_grad ? ring_bytes(problem.states) : 0);
+    const bool fits = bytes + pipeline.width * size_of(DType::kF32) <= shared_memory;
+    const bool wastes_threads = strips * pipeline.width > problem.inner + problem.inner / 3;
+    if (!fits || wastes_threads || blocks > kMostBlocks) continue;
+    // Narrow strips are better as long as each has a multiprocessor to itself.
+    if (is_wide && (problem.backward || 2 * blocks <= multiprocessors || knob("JP_NARROW", 0)))
+      continue;
+    return PipelinePlan{{problem, static_cast<uint32_t>(strips)}, is_wide, blocks, bytes};
+  }
+  return std::nullopt;
 }
 
 }  // namespace jaxplug::recurrence

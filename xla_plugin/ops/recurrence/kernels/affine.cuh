@@ -15,7 +15,7 @@ struct Place {
   int log_width;
 
   __device__ int width() const { return 1 << log_width; }
-  __device__ int segments() const { return kScanThreads >> log_width; }
+  __device__ int segments() const { return blockDim.x >> log_width; }
   __device__ int column() const { return threadIdx.x & (width() - 1); }
   __device__ int segment() const { return threadIdx.x >> log_width; }
   __device__ bool is_last() const { return segment() == segments() - 1; }

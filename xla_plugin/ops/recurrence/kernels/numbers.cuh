@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "xla_plugin/ops/recurrence/problem.h"
+
 namespace jaxplug::recurrence {
 
 // Storage only: cuda_fp16.h and cuda_bf16.h would double the time to compile.
@@ -45,6 +47,32 @@ __device__ T narrow(StateOf<T> x) {
     stored = x;
   }
   return stored;
+}
+
+// Stands for arrays that each are float16, bfloat16 or float32, as only the launch tells.
+struct Mixed {};
+
+// Calls `f` with a value of the type that `array` holds: T, unless that is Mixed.
+template <class T, class F>
+__device__ auto with_stored_type(Elements array, F f) {
+  if constexpr (std::is_same_v<T, Mixed>) {
+    if (array.dtype == DType::kBF16) return f(BFloat16{});
+    return array.dtype == DType::kF16 ? f(Half{}) : f(float{});
+  } else {
+    return f(T{});
+  }
+}
+
+template <class T>
+__device__ auto read_element(Elements array, int64_t index) {
+  return with_stored_type<T>(
+      array, [&]<class U>(U) { return widen(static_cast<const U*>(array.data)[index]); });
+}
+
+template <class T, class S>
+__device__ void write_element(Elements array, int64_t index, S value) {
+  with_stored_type<T>(array,
+                      [&]<class U>(U) { static_cast<U*>(array.data)[index] = narrow<U>(value); });
 }
 
 inline __device__ float add(float x, float y) { return __fadd_rn(x, y); }

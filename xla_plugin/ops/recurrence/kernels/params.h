@@ -1,7 +1,7 @@
 // What the host tells the scan kernels.
 //
 // A thread walks a segment: consecutive steps of one sequence. A block holds a tile: `width`
-// sequences by `kScanThreads / width` consecutive segments. The sequences of a tile are a group.
+// sequences by `threads / width` consecutive segments. The sequences of a tile are a group.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace jaxplug::recurrence {
 
-inline constexpr int kScanThreads = 256;
+inline constexpr int kScanThreads = 256;  // At most. Only kPredicted may have fewer.
 inline constexpr int kScanBlocksPerSm = 3;
 inline constexpr int kWarpSize = 32;
 inline constexpr int kVectorBytes = 16;
@@ -18,7 +18,7 @@ inline constexpr int kMaxSegmentBytes = 128;
 
 // Tiles wait in shared memory, which holds twice what registers could. What is waiting is what
 // hides the latency of memory and of other blocks.
-inline constexpr int kScanSharedBytes = 2 * kScanThreads * kMaxSegmentBytes;
+inline constexpr int kScanSharedBytesPerThread = 2 * kMaxSegmentBytes;
 
 // The size of one sequence's entry in the look-back tree.
 JAXPLUG_HOST_DEVICE constexpr int node_vectors(int state_bytes) { return state_bytes / 8 + 1; }
@@ -36,6 +36,8 @@ struct ScanParams {
   int32_t log_width;
   int32_t steps;     // In a segment: a whole number of vectors.
   int64_t segments;  // In a sequence.
+  // A contiguous sequence's first segment starts early, at a multiple of this many elements.
+  int32_t alignment;
   uint32_t groups;
   uint32_t tiles;  // In a group.
 

@@ -1,7 +1,5 @@
-// The instructions that the scan needs. A test that runs it on the CPU brings its own.
+// The instructions that the scan needs.
 #pragma once
-
-#ifdef __CUDACC__
 
 #include <jaxplug/shared.cuh>
 
@@ -12,18 +10,28 @@ inline __device__ char* dynamic_shared_memory() {
   return memory;
 }
 
-// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory.
+// Starts to fill 4, 8 or 16 aligned bytes of shared memory: the first `bytes` from global memory,
+// and the rest with zeros.
 template <int kBytes>
-__device__ void copy_async(void* target, const void* source) {
+__device__ void copy_async(void* target, const void* source, int bytes = kBytes) {
   const unsigned address = shared_address(target);
   if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(source)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+                 "r"(bytes)
                  : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(source),
-                 "n"(kBytes)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(source),
+                 "n"(kBytes), "r"(bytes)
                  : "memory");
   }
+}
+
+inline __device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all but the latest kPending groups of this thread's committed copies.
+template <int kPending>
+__device__ void await_copies_except() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 inline __device__ void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
@@ -45,5 +53,3 @@ inline __device__ void store_relaxed(uint4* target, uint4 words) {
 }
 
 }  // namespace jaxplug::recurrence
-
-#endif

@@ -5,31 +5,12 @@
 #pragma once
 
 #include "xla_plugin/ops/recurrence/kernels/look_back.cuh"
+#include "xla_plugin/ops/recurrence/kernels/rules.cuh"
 
 namespace jaxplug::recurrence {
 
-// A rule's `step` moves `state` over one step, and returns the step's output.
-
-// h[t] = a[t] * h[t-1] + b[t]
-struct Forward {
-  template <class S>
-  static __device__ S step(S a, S b, S& state) {
-    return state = multiply_add(a, state, b);
-  }
-};
-
-// db[t] = g[t] + a[t+1] * db[t+1]. The state is that product, so `a` is read without a shift.
-struct Backward {
-  template <class S>
-  static __device__ S step(S a, S g, S& state) {
-    const S output = add(g, state);
-    state = multiply(a, output);
-    return output;
-  }
-};
-
 // One thread's part in scanning a group of sequences.
-template <class T, class Rule, bool kContiguous>
+template <class Stored, class Rule, bool kContiguous>
 class Scanner {
  public:
   __device__ Scanner(const ScanParams& params, uint32_t group)
@@ -40,21 +21,22 @@ class Scanner {
         sequence_((int64_t{group} << params.log_width) + place_.column()),
         offset_(problem_.offset(sequence_)),
         a_offset_(problem_.a_layout.offset(sequence_)) {
-    if (place_.segment() == 0) carry() = kIsBackward ? S{} : widen(initial());
+    if (place_.segment() == 0) carry() = kIsBackward ? S{} : initial();
   }
 
   __device__ void scan_tile(uint32_t tile) {
     // Segments are cut from the low end whichever way the walk goes, to keep them aligned.
     const int64_t walked = int64_t{tile} * place_.segments() + place_.segment();
-    const int64_t first =
-        (problem_.descending ? params_.segments - 1 - walked : walked) * params_.steps;
-    const int count = exists() && walked < params_.segments
-                          ? min(problem_.length - first, int64_t{params_.steps})
-                          : 0;
+    const int64_t index = problem_.descending ? params_.segments - 1 - walked : walked;
+    const int64_t lead = kContiguous ? offset_ & (params_.alignment - 1) : 0;
+    const int64_t first = index * params_.steps - lead;
+    const bool has_steps = exists() && walked < params_.segments && first < problem_.length;
+    const int begin = kContiguous && has_steps && first < 0 ? -first : 0;
+    const int end = has_steps ? min(problem_.length - first, int64_t{params_.steps}) : 0;
     const int64_t stride = kContiguous ? 1 : problem_.inner;
     const int64_t a_stride = problem_.a_layout.time_stride;
-    const Span span{offset_ + first * stride, stride, count};
-    const Span a_span{a_offset_ + first * a_stride, a_stride, count};
+    const Span span{offset_ + first * stride, stride, begin, end};
+    const Span a_span{a_offset_ + first * a_stride, a_stride, begin, end};
 
     // Outputs overwrite the inputs, so a misprediction starts again from memory.
     Prediction<S> predicted_next{};
@@ -71,6 +53,7 @@ class Scanner {
     }
 
     const bool wants_a_grad = kIsBackward && problem_.a_grad;
+    __syncwarp();
     if (wants_a_grad) a_.fetch(problem_.states, span, params_.has_vectors);
     x_.store(problem_.output, span, params_.has_vectors);
     if (wants_a_grad) store_a_grad(span, first);
@@ -78,15 +61,15 @@ class Scanner {
   }
 
  private:
+  using T = TileElement<Stored>;
   using S = StateOf<T>;
   static constexpr int kPieceSteps = Piece<T>::kSteps;
   static constexpr bool kIsBackward = std::is_same_v<Rule, Backward>;
 
   __device__ bool exists() const { return sequence_ < problem_.sequences; }
 
-  __device__ T initial() const {
-    const T* values = static_cast<const T*>(problem_.initial);
-    return values && exists() ? values[sequence_] : T{};
+  __device__ S initial() const {
+    return problem_.initial && exists() ? read_element<Stored>(problem_.initial, sequence_) : S{};
   }
 
   // The state of this thread's sequence where the walk has got to.
@@ -98,17 +81,18 @@ class Scanner {
   // Pads the segments with steps that change nothing.
   __device__ void load(Span a_span, Span span) const {
     x_.fetch(problem_.input, span, params_.has_vectors);
-    if (a_span.stride != 0) {
+    const bool a_varies = a_span.stride != 0;
+    if (a_varies) {
       a_.fetch(problem_.a, a_span, params_.a_has_vectors);
-    } else if (span.count > 0) {
-      a_.fill(0, params_.steps, static_cast<const T*>(problem_.a)[a_span.offset]);
-    }
-    if (span.count < params_.steps) {
-      a_.fill(span.count, params_.steps, narrow<T>(S{1}));
-      x_.fill(span.count, params_.steps, T{});
+    } else if (span.end > 0) {
+      a_.fill(params_.steps, narrow<T>(read_element<Stored>(problem_.a, a_span.offset)));
     }
     await_copies();
     __syncwarp();
+    x_.finish_fetch(problem_.input, params_.has_vectors);
+    if (a_varies) a_.finish_fetch(problem_.a, params_.a_has_vectors);
+    a_.pad(span, params_.steps, narrow<T>(S{1}));
+    x_.pad(span, params_.steps, T{});
   }
 
   // Calls `visit(a, x)` on each step of this thread's segment. With kRewrite, the result replaces
@@ -196,8 +180,9 @@ class Scanner {
   // For the thread that has the tile's last segment.
   __device__ void finish_tile(uint32_t tile, const Prediction<S>& next) const {
     if (tile + 1 == params_.tiles) {
-      T* initial_grad = static_cast<T*>(problem_.initial_grad);
-      if (kIsBackward && initial_grad) initial_grad[sequence_] = narrow<T>(carry());
+      if (kIsBackward && problem_.initial_grad) {
+        write_element<Stored>(problem_.initial_grad, sequence_, carry());
+      }
     } else if (params_.schedule == Schedule::kChained && !next.agrees_with(carry())) {
       atomicOr(params_.mispredicted + group_, 1);
     }
@@ -206,20 +191,21 @@ class Scanner {
   // da[t] = db[t] * h[t-1], once `h` is on its way into the place of `a`.
   __device__ void store_a_grad(Span span, int64_t first) const {
     const int shift = problem_.descending ? -1 : params_.steps;
-    const bool has_earlier =
-        span.count > 0 && first + shift >= 0 && first + shift < problem_.length;
-    const T* states = static_cast<const T*>(problem_.states);
-    const T before = has_earlier ? states[span.offset + shift * span.stride] : initial();
-    a_.fill(span.count, params_.steps, before);
+    const bool has_earlier = span.end > 0 && first + shift >= 0 && first + shift < problem_.length;
+    S earlier = has_earlier
+                    ? read_element<Stored>(problem_.states, span.offset + shift * span.stride)
+                    : initial();
     await_copies();
     __syncwarp();
+    a_.finish_fetch(problem_.states, params_.has_vectors);
+    a_.pad(span, params_.steps, narrow<T>(earlier));
 
-    S earlier = widen(before);
     walk<true>(!problem_.descending, [&](S h, S b_grad) {
       const S a_grad = multiply(b_grad, earlier);
       earlier = h;
       return a_grad;
     });
+    __syncwarp();
     x_.store(problem_.a_grad, span, params_.has_vectors);
   }
 
@@ -230,8 +216,8 @@ class Scanner {
   const int64_t sequence_;
   const int64_t offset_;
   const int64_t a_offset_;
-  const Segments<T, kContiguous> a_{0};
-  const Segments<T, kContiguous> x_{1};  // The input, then each output in turn.
+  const Segments<Stored, kContiguous> a_{0};
+  const Segments<Stored, kContiguous> x_{1};  // The input, then each output in turn.
 };
 
 template <class T, class Rule, bool kContiguous>

@@ -9,12 +9,20 @@ namespace jaxplug::recurrence {
 
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 
-// Where a segment lies in an operand, in elements. Steps from `count` on are past its end.
+// Where a segment lies in an operand, in elements. Only steps [begin, end) are in the sequence.
 struct Span {
   int64_t offset;
   int64_t stride;
-  int count;
+  int begin;
+  int end;
 };
+
+// What shared memory holds for arrays of type Stored.
+template <class Stored>
+using TileElement = std::conditional_t<std::is_same_v<Stored, Mixed>, float, Stored>;
+
+template <int kBytes>
+using Words = std::conditional_t<kBytes == 16, uint4, uint2>;
 
 // Consecutive steps of a segment.
 template <class T>
@@ -25,29 +33,67 @@ struct Piece {
 
 // kContiguous says that neighbouring steps are neighbours in global memory; otherwise neighbouring
 // sequences are. Shared memory keeps the same neighbours together.
-template <class T, bool kContiguous>
+template <class Stored, bool kContiguous>
 class Segments {
  public:
+  using T = TileElement<Stored>;
+
   explicit __device__ Segments(int operand)
       : memory_(dynamic_shared_memory() +
-                (operand * kScanThreads + (threadIdx.x - lane())) * kMaxSegmentBytes) {}
+                (operand * blockDim.x + (threadIdx.x - lane())) * kMaxSegmentBytes) {}
 
-  // All lanes call these two together. A fetch is done after `await_copies` and a warp barrier.
-  __device__ void fetch(const void* array, Span span, bool has_vectors) const {
-    for_each_unit(span, has_vectors, [&]<class Unit>(Unit* slot, int64_t offset) {
-      const T* source = static_cast<const T*>(array) + offset;
-      if constexpr (sizeof(Unit) >= 4) {
-        copy_async<sizeof(Unit)>(slot, source);
+  // All lanes call these three together. A fetch takes `await_copies`, a warp barrier and
+  // `finish_fetch`, and may spoil the steps outside the span.
+  __device__ void fetch(Elements array, Span own, bool has_vectors) const {
+    with_stored_type<Stored>(array, [&]<class U>(U) {
+      const U* source = static_cast<const U*>(array.data);
+      if (has_vectors || kVector == 1) {
+        for_each<kVector>(own, [&](T* slot, int64_t offset, int begin, int end) {
+          const int bytes = (kContiguous ? min(end, kVector) : kVector) * sizeof(U);
+          if (begin < kVector) copy_async<kVector * sizeof(U)>(slot, source + offset, bytes);
+        });
       } else {
-        *slot = *source;
+        for_each<1>(own, [&](T* slot, int64_t offset, int begin, int) {
+          if (begin > 0) return;
+          if constexpr (sizeof(U) >= 4) {
+            copy_async<sizeof(U)>(slot, source + offset);
+          } else {
+            *slot = convert<T>(source[offset]);
+          }
+        });
       }
     });
   }
 
-  __device__ void store(void* array, Span span, bool has_vectors) const {
-    __syncwarp();
-    for_each_unit(span, has_vectors, [&]<class Unit>(Unit* slot, int64_t offset) {
-      *reinterpret_cast<Unit*>(static_cast<T*>(array) + offset) = *slot;
+  // Vectors of a narrower type have arrived in the first half of their places.
+  __device__ void finish_fetch(Elements array, bool has_vectors) const {
+    with_stored_type<Stored>(array, [&]<class U>(U) {
+      if constexpr (!std::is_same_v<U, T>) {
+        if (!has_vectors) return;
+#pragma unroll
+        for (int i = 0; i < kMaxSegmentBytes / kVectorBytes; ++i) {
+          char* slot = memory_ + (i * kWarpSize + lane()) * kVectorBytes;
+          move<kVector>(reinterpret_cast<T*>(slot), reinterpret_cast<const U*>(slot));
+        }
+        __syncwarp();
+      }
+    });
+  }
+
+  // Call it after a warp barrier.
+  __device__ void store(Elements array, Span own, bool has_vectors) const {
+    with_stored_type<Stored>(array, [&]<class U>(U) {
+      U* target = static_cast<U*>(array.data);
+      if (has_vectors || kVector == 1) {
+        for_each<kVector>(own, [&](T* slot, int64_t offset, int begin, int end) {
+          if (!kContiguous || (begin <= 0 && end >= kVector)) move<kVector>(target + offset, slot);
+        });
+        if constexpr (kContiguous && kVector > 1) store_partial_vectors(target, own);
+      } else {
+        for_each<1>(own, [&](T* slot, int64_t offset, int begin, int) {
+          if (begin <= 0) target[offset] = convert<U>(*slot);
+        });
+      }
     });
     __syncwarp();
   }
@@ -76,19 +122,50 @@ class Segments {
     }
   }
 
-  // `end` is a whole number of pieces.
-  __device__ void fill(int begin, int end, T value) const {
+  // `steps` is a whole number of pieces.
+  __device__ void fill(int steps, T value) const { pad({}, steps, value); }
+
+  // Sets the steps outside the span.
+  __device__ void pad(Span span, int steps, T value) const {
+    if (span.begin == 0 && span.end == steps) return;
     Piece<T> piece;
 #pragma unroll
     for (T& step : piece.steps) step = value;
 #pragma unroll 1
-    for (; begin % kVector != 0; ++begin) *at(lane(), begin) = value;
+    for (int step = 0; step < steps; step += kVector) {
+      if (step + kVector <= span.begin || step >= span.end) write(step / kVector, piece);
+    }
 #pragma unroll 1
-    for (; begin < end; begin += kVector) write(begin / kVector, piece);
+    for (int step = span.begin; step % kVector != 0;) *at(lane(), --step) = value;
+#pragma unroll 1
+    for (int step = span.end; step % kVector != 0; ++step) *at(lane(), step) = value;
   }
 
  private:
   static constexpr int kVector = Piece<T>::kSteps;
+
+  template <class To, class From>
+  static __device__ To convert(From x) {
+    if constexpr (std::is_same_v<To, From>) {
+      return x;
+    } else {
+      return narrow<To>(widen(x));
+    }
+  }
+
+  // In one load and one store, which may overlap.
+  template <int kCount, class To, class From>
+  static __device__ void move(To* target, const From* source) {
+    const auto bits = *reinterpret_cast<const Words<kCount * sizeof(From)>*>(source);
+    From from[kCount];
+    memcpy(from, &bits, sizeof(from));
+    To to[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) to[i] = convert<To>(from[i]);
+    Words<sizeof(to)> converted;
+    memcpy(&converted, to, sizeof(to));
+    *reinterpret_cast<Words<sizeof(to)>*>(target) = converted;
+  }
 
   static __device__ unsigned lane() { return threadIdx.x % kWarpSize; }
 
@@ -103,27 +180,36 @@ class Segments {
     }
   }
 
-  // A span as its owner has it. Packing saves a shuffle.
-  static __device__ Span span_of(unsigned owner, Span own) {
-    const int64_t packed = __shfl_sync(kWholeWarp, own.offset << 8 | own.count, owner);
-    return {packed >> 8, own.stride, static_cast<int>(packed & 0xff)};
-  }
-
-  // Calls `move(slot, offset)` for this lane's share of the warp's vectors or elements.
-  template <class Move>
-  __device__ void for_each_unit(Span span, bool has_vectors, Move move) const {
-    if (has_vectors || kVector == 1) {
-      for_each<uint4>(span, move);
-    } else {
-      for_each<T>(span, move);
+  // The ends of a sequence may share their vectors with its neighbours.
+  template <class U>
+  __device__ void store_partial_vectors(U* target, Span own) const {
+    int step = own.begin;
+#pragma unroll 1
+    for (; step % kVector != 0 && step < own.end; ++step) {
+      target[own.offset + step] = convert<U>(*at(lane(), step));
+    }
+#pragma unroll 1
+    for (step = max(step, own.end / kVector * kVector); step < own.end; ++step) {
+      target[own.offset + step] = convert<U>(*at(lane(), step));
     }
   }
 
-  template <class Unit, class Move>
-  __device__ void for_each(Span own, Move move) const {
-    constexpr unsigned kElements = sizeof(Unit) / sizeof(T);
-    constexpr unsigned kRounds = kMaxSegmentBytes / sizeof(Unit);
-    constexpr int kInFlight = sizeof(Unit) < 4 ? 16 : 8;  // Halves alone go through registers.
+  // A span as its owner has it. Packing saves shuffles.
+  static __device__ Span span_of(unsigned owner, Span own) {
+    const int64_t packed =
+        __shfl_sync(kWholeWarp, own.offset << 16 | own.begin << 8 | own.end, owner);
+    return {packed >> 16, own.stride, static_cast<int>(packed >> 8 & 0xff),
+            static_cast<int>(packed & 0xff)};
+  }
+
+  // Calls `visit(slot, offset, begin, end)` for this lane's share of the warp's units of kElements,
+  // up to the end of each span. The span's bounds count steps from the unit's own.
+  template <unsigned kElements, class Visit>
+  __device__ void for_each(Span own, Visit visit) const {
+    constexpr unsigned kRounds = kMaxSegmentBytes / (kElements * sizeof(T));
+    // Single halves go through registers. Single elements are rare along time, or of mixed types.
+    constexpr bool kIsRare = kElements < kVector && (kContiguous || !std::is_same_v<T, Stored>);
+    constexpr int kInFlight = (kElements * sizeof(T) < 4 ? 16 : 8) / (kIsRare ? 2 : 1);
     if constexpr (kContiguous) {
 #pragma unroll kInFlight
       for (unsigned round = 0; round < kRounds; ++round) {
@@ -131,7 +217,9 @@ class Segments {
         const unsigned owner = unit / kRounds;
         const int step = unit % kRounds * kElements;
         const Span span = span_of(owner, own);
-        if (step < span.count) move(reinterpret_cast<Unit*>(at(owner, step)), span.offset + step);
+        if (step < span.end) {
+          visit(at(owner, step), span.offset + step, span.begin - step, span.end - step);
+        }
       }
     } else {
       constexpr unsigned kUnitsPerStep = kWarpSize / kElements;
@@ -140,8 +228,8 @@ class Segments {
       int step = lane() / kUnitsPerStep;
       int64_t offset = span.offset + step * span.stride;
 #pragma unroll kInFlight
-      for (; step < span.count; step += kElements, offset += kElements * span.stride) {
-        move(reinterpret_cast<Unit*>(at(owner, step)), offset);
+      for (; step < span.end; step += kElements, offset += kElements * span.stride) {
+        visit(at(owner, step), offset, 0, 1);
       }
     }
   }

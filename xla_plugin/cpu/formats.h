@@ -11,7 +11,7 @@
 
 #include "xla_plugin/cpu/simd.h"
 
-namespace jaxplug::cpu::JAXPLUG_SIMD::scan {
+namespace jaxplug::cpu::JAXPLUG_SIMD {
 
 // A vector, or for one lane the scalar itself: compilers treat one-lane vectors badly.
 template <class T, int Lanes>
@@ -134,4 +134,4 @@ struct Float16 : HalfPrecision<Float16Bits> {
 using Float16 = HalfPrecision<Float16Bits>;
 #endif
 
-}  // namespace jaxplug::cpu::JAXPLUG_SIMD::scan
+}  // namespace jaxplug::cpu::JAXPLUG_SIMD
