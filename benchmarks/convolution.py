@@ -5,7 +5,7 @@ transforms, multiplies, transforms back and crops, in a pass or more over memory
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import harness
 import jax
@@ -67,6 +67,17 @@ def convolution(
     return Compare(work, Call(functions[0], *arguments), peers, tolerance)
 
 
+def several_axes(shape: Sequence[int], taps: Sequence[int], target: float | None = None) -> Compare:
+    """The first axis of `shape` is a batch. Its examples share the filter unless that has one."""
+    x, k = normal(0, shape, 1, jnp.float32), normal(1, taps, 1, jnp.float32)
+    ours, theirs = (
+        jax.jit(jax.vmap(functools.partial(f, mode="same"), (0, 0 if k.ndim == x.ndim else None)))
+        for f in (jp.fftconvolve, jax.scipy.signal.fftconvolve)
+    )
+    peer = Peer("jax.scipy.signal", theirs, x, k, target=target)
+    return Compare(f'f32 "same" convolution {shape} with {taps}', Call(ours, x, k), [peer])
+
+
 def cuda() -> Iterator[Compare]:
     for shape, target in [((64, 768, 1024), 5), ((16, 768, 4096), 4), ((4, 768, 16384), 2.5)]:
         yield convolution(shape, target)
@@ -75,12 +86,19 @@ def cuda() -> Iterator[Compare]:
     yield convolution((2, 32, 2**20), 3.5)
     yield convolution((16, 4096, 768), axis=1, against_last_axis=1 / 1.5)
     yield convolution((8, 4096, 768), axis=1, dtype=jnp.bfloat16, backward=True)
+    yield several_axes((64, 1024, 1024), (65, 65), target=3)
+    yield several_axes((64, 1024, 1024), (64, 65, 65), target=3)
+    yield several_axes((1, 4096, 4096), (15, 15))
+    yield several_axes((16, 1024, 1024), (257, 257))
+    yield several_axes((2, 240, 240, 240), (17, 17, 17))
 
 
 def cpu() -> Iterator[Compare]:
     yield convolution((8, 64, 4096), backward=True)
     yield convolution((8, 4096, 64), axis=1)
     yield convolution((8, 4096, 64), axis=1, dtype=jnp.bfloat16, backward=True)
+    yield several_axes((4, 1024, 1024), (65, 65), target=2)
+    yield several_axes((1, 112, 112, 112), (17, 17, 17))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ constexpr Target kTargets[] = {
     {"jaxplug_dct_v1", "0.1.0", "cosine and sine transforms"},
     {"jaxplug_stft_v1", "0.1.0", "the short-time Fourier transform"},
     {"jaxplug_istft_v1", "0.1.0", "its inverse, by overlap-add"},
+    {"jaxplug_convolve_2d_v1", "0.1.0", "convolution of images with small filters"},
     {"jaxplug_recurrence_v1", "0.1.0", "the linear recurrence"},
     {"jaxplug_recurrence_grad_v1", "0.1.0", "the linear recurrence's backward pass"},
     {"jaxplug_recurrence_mixed_v1", "0.1.0", "the linear recurrence on arrays of several types"},

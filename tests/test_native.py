@@ -55,6 +55,7 @@ BELOW = {
     "ops/convolve": ["core", "cpu", "cuda", "ops/fft"],
     "ops/dct": ["core", "cpu", "cuda", "ops/fft"],
     "ops/stft": ["core", "cpu", "cuda", "ops/fft"],
+    "ops/convolve_2d": ["core", "cpu", "cuda", "ops/fft"],
     "ops/recurrence": ["core", "cpu", "cuda"],
     "ops/matmul": ["core", "cuda"],
 }

@@ -193,6 +193,12 @@ CASES = {
         ["b, 200, 3", "b, 200, 3", "1, 90, 3"],
         [[real(b, 200, 3), real(b, 200, 3), real(1, 90, 3)] for b in (2, 1)],
     ),
+    "convolve_2d": Case(
+        lambda x, k: jp.fftconvolve(x, k, "same", axes=(1, 2)),
+        lambda x, k: scipy.signal.fftconvolve(x, k, "same", axes=(1, 2)),
+        ["b, 40, 50", "1, 5, 8"],
+        [[real(b, 40, 50), half(1, 5, 8)] for b in (2, 1)],
+    ),
     "recurrence": Case(
         lambda a, b, initial: jp.linear_recurrence(a, b, initial=initial[0]),
         scan,

@@ -1,9 +1,8 @@
 """`fftconvolve`: the convolution primitive, or along several axes a product of spectra."""
 
-import functools
-import itertools
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,24 +10,18 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxplug._core.dims import Dim, exceeds, is_static, round_up
+from jaxplug._core.dims import Dim, exceeds, is_static
 from jaxplug._ops import arguments
+from jaxplug._ops.convolve.images import convolve_images, is_small_filter
 from jaxplug._ops.convolve.primitives import arithmetic_dtype, convolve
-from jaxplug._ops.fft.api import along_axes
+from jaxplug._ops.convolve.spectra import Window, convolve_spectra
 from jaxplug._ops.fft.dtypes import is_complex, working_dtype
-from jaxplug._ops.fft.primitives import MAX_LENGTH, Kind
+from jaxplug._ops.fft.primitives import MAX_LENGTH
+from jaxplug._ops.padding import resized
 from jaxplug._ops.staging import staged
 
 _NAME = "fftconvolve"
 _MODES = ("full", "same", "valid", "causal")
-
-
-class _Window(NamedTuple):
-    """The part of the full convolution along one axis that is wanted."""
-
-    axis: int
-    start: Dim
-    length: Dim
 
 
 def fftconvolve(
@@ -122,22 +115,22 @@ def _check_shapes(x: Sequence[Dim], k: Sequence[Dim], mode: str, axes: Sequence[
         )
 
 
-def _window(mode: str, axis: int, x: jax.Array, k: jax.Array) -> _Window:
+def _window(mode: str, axis: int, x: jax.Array, k: jax.Array) -> Window:
     samples, taps = x.shape[axis], k.shape[axis]
     if mode == "causal":
-        return _Window(axis, 0, samples)
+        return Window(axis, 0, samples)
     if mode == "same":
-        return _Window(axis, (taps - 1) // 2, samples)
+        return Window(axis, (taps - 1) // 2, samples)
     if 0 in (samples, taps):
-        return _Window(axis, 0, 0)
+        return Window(axis, 0, 0)
     if mode == "full":
-        return _Window(axis, 0, samples + taps - 1)
+        return Window(axis, 0, samples + taps - 1)
     shorter = jax.core.min_dim(samples, taps)
-    return _Window(axis, shorter - 1, jax.core.max_dim(samples - taps, taps - samples) + 1)
+    return Window(axis, shorter - 1, jax.core.max_dim(samples - taps, taps - samples) + 1)
 
 
 @staged("windows", "dtype")
-def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[_Window], dtype: np.dtype) -> jax.Array:
+def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[Window], dtype: np.dtype) -> jax.Array:
     result = jax.ShapeDtypeStruct((), dtype)
     working = working_dtype(x, k, result, complex_valued=is_complex(x) or is_complex(k))
 
@@ -157,14 +150,16 @@ def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[_Window], dtype: np.
         if k.shape[window.axis] == 1:
             continue
         if x.shape[window.axis] == 1:
-            k = _crop(k, window)
+            k = resized(k, window.axis, window.length, window.start)
         else:
             proper.append(window)
-    if len(proper) != 1:
-        x, k = lax.convert_element_type(x, working), lax.convert_element_type(k, working)
-        return (_multiply_spectra(x, k, proper) if proper else x * k).astype(dtype)
+    x, k = (lax.convert_element_type(a, stored(a.dtype)) for a in (x, k))
+    if not proper:
+        return (x.astype(working) * k.astype(working)).astype(dtype)
+    if len(proper) > 1:
+        return _over_several_axes(x, k, proper, stored(dtype)).astype(dtype)
     ((axis, start, length),) = proper
-    x, k = (jnp.moveaxis(lax.convert_element_type(a, stored(a.dtype)), axis, -1) for a in (x, k))
+    x, k = jnp.moveaxis(x, axis, -1), jnp.moveaxis(k, axis, -1)
     inner = x.ndim - 1 - axis
     y = convolve(
         x, k, start=start, length=length, correlate=False, inner=inner, dtype=stored(dtype)
@@ -172,30 +167,17 @@ def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[_Window], dtype: np.
     return jnp.moveaxis(y, -1, axis).astype(dtype)
 
 
-def _crop(array: jax.Array, window: _Window) -> jax.Array:
-    # Unlike a slice, negative padding needs no proof that symbolic bounds are in range.
-    padding = [(0, 0, 0)] * array.ndim
-    end = window.start + window.length
-    padding[window.axis] = (-window.start, end - array.shape[window.axis], 0)
-    return lax.pad(array, array.dtype.type(0), padding)
-
-
-def _multiply_spectra(x: jax.Array, k: jax.Array, windows: Sequence[_Window]) -> jax.Array:
-    axes = [window.axis for window in windows]
-    # The convolution is cyclic, and just long enough that what wraps around misses the window.
-    lengths = [
-        _fast_length(jax.core.max_dim(start + length, x.shape[axis] + k.shape[axis] - 1 - start))
-        for axis, start, length in windows
-    ]
-    there, back = (Kind.COMPLEX,) * 2 if is_complex(x) else (Kind.FROM_REAL, Kind.TO_REAL)
-    x, k = (along_axes(_NAME, a, lengths, axes, None, there, backward=False) for a in (x, k))
-    cyclic = along_axes(_NAME, x * k, lengths, axes, None, back, backward=True)
-    return functools.reduce(_crop, windows, cyclic)
-
-
-def _fast_length(least: Dim) -> Dim:
-    """An even length from `least` up, with no large prime factor unless it is symbolic."""
-    if jax.export.is_symbolic_dim(least):
-        return round_up(least, 16)
-    odd_parts = (a * b for a, b in itertools.product((1, 3, 9), (1, 5, 7)))
-    return min(odd << max(1, ((least - 1) // odd).bit_length()) for odd in odd_parts)
+def _over_several_axes(
+    x: jax.Array, k: jax.Array, windows: Sequence[Window], dtype: np.dtype
+) -> jax.Array:
+    axes, starts, lengths = zip(*windows, strict=True)
+    sizes, taps = (tuple(a.shape[axis] for axis in axes) for a in (x, k))
+    if len(axes) == 2 and jnp.finfo(dtype).bits <= 32:
+        # Convolution commutes, so the smaller operand can be the filter.
+        if is_static(sizes, taps) and math.prod(sizes) < math.prod(taps):
+            x, k, sizes, taps = k, x, taps, sizes
+        if is_small_filter(taps, sizes):
+            x, k = (jnp.moveaxis(a, axes, (-2, -1)) for a in (x, k))
+            y = convolve_images(x, k, starts=starts, lengths=lengths, dtype=dtype)
+            return jnp.moveaxis(y, (-2, -1), axes)
+    return convolve_spectra(x, k, windows)

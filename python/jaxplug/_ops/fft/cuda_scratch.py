@@ -99,6 +99,12 @@ def convolve_bytes(
     return cdiv(spectra + work, examples)
 
 
+def spectra_bytes(spectrum: int, filters: Dim, batch: Shape, shards: int | None) -> Dim:
+    """Room for the filters' spectra, or for as many as make a chunk."""
+    examples = _examples(batch, shards)
+    return cdiv(_chunk(spectrum, min_dim(filters, examples)), examples)
+
+
 def _examples(batch: Shape, shards: int | None) -> int:
     """The fewest that one call may be left with."""
     if shards is None or not is_static(batch):
