@@ -84,6 +84,15 @@ def test_a_scalar_has_no_axes_to_transform(name):
     assert (ours, jax.typeof(ours)) == (theirs, jax.typeof(theirs))
 
 
+@pytest.mark.parametrize(
+    ("name", "shape"), [("fft", (0,)), ("ifftn", (3, 0)), ("rfft2", (0, 8)), ("irfft2", (2, 0, 5))]
+)
+def test_an_empty_axis(name, shape):
+    x = np.ones(shape, input_dtype(name))
+    result, expected = getattr(jp.fft, name)(x), jax_type(name, x)
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+
+
 def test_taylor_series():
     def series(fft):
         def f(x):

@@ -40,10 +40,13 @@ def along_axis(
     if isinstance(axis, list | tuple):
         raise ValueError(f"{function}: axis must be one integer, not {axis!r}; fftn takes several")
     axis = arguments.as_axis(function, "axis", axis, x.ndim)
-    n = _default_length(x, axis, kind) if n is None else arguments.as_size(function, "n", n)
-    _check_length(function, "n", n, x, axis)
+    if n is None:
+        steps = _default_steps(x, [axis], kind)
+    else:
+        steps = ((axis, arguments.as_size(function, "n", n)),)
+    _check_lengths(function, "n", steps, x)
     scale = as_scale(function, norm, backward)
-    return chain(f"fft.{function}", x, ((axis, n),), kind, backward, scale)
+    return chain(f"fft.{function}", x, steps, kind, backward, scale)
 
 
 def along_axes(
@@ -72,17 +75,14 @@ def as_steps(function: str, x: jax.Array, s: Any, axes: Any, kind: Kind) -> Step
     axes = arguments.as_tuple(function, "axes", axes)
     axes = [arguments.as_axis(function, "axes", axis, x.ndim) for axis in axes]
     if s is None:
-        s = [x.shape[axis] for axis in axes[:-1]]
-        s += [_default_length(x, axis, kind) for axis in axes[-1:]]
+        steps = _default_steps(x, axes, kind)
     elif len(s) != len(axes):
         raise ValueError(
             f"{function}: s has {len(s)} lengths for {len(axes)} axes; give one for each axis"
         )
     else:
-        s = [x.shape[axis] if n == -1 else n for axis, n in zip(axes, s, strict=True)]
-    steps = tuple(zip(axes, s, strict=True))
-    for axis, n in steps:
-        _check_length(function, "s", n, x, axis)
+        steps = tuple((a, x.shape[a] if n == -1 else n) for a, n in zip(axes, s, strict=True))
+    _check_lengths(function, "s", steps, x)
     return steps
 
 
@@ -96,17 +96,23 @@ def as_input(function: str, name: str, a: ArrayLike, kind: Kind) -> jax.Array:
     return x
 
 
-def _default_length(x: jax.Array, axis: int, kind: Kind) -> Dim:
-    return 2 * (x.shape[axis] - 1) if kind is Kind.TO_REAL else x.shape[axis]
+def _default_steps(x: jax.Array, axes: Sequence[int], kind: Kind) -> Steps:
+    """As in JAX, a complex transform leaves an empty axis alone."""
+    complex_axes = axes if kind is Kind.COMPLEX else axes[:-1]
+    steps = [(axis, x.shape[axis]) for axis in complex_axes if x.shape[axis] != 0]
+    for axis in axes[len(complex_axes) :]:
+        steps.append((axis, 2 * (x.shape[axis] - 1) if kind is Kind.TO_REAL else x.shape[axis]))
+    return tuple(steps)
 
 
-def _check_length(function: str, name: str, n: Dim, x: jax.Array, axis: int) -> None:
-    # The handler checks a symbolic length, unless the result is empty and it is never called.
-    if not jax.export.is_symbolic_dim(n) and not 1 <= n <= MAX_LENGTH:
-        raise ValueError(
-            f"{function}: the transform along axis {axis} of shape {x.shape} would have {n} "
-            f"points; pass {name} to ask for 1 or more, and at most 2**40"
-        )
+def _check_lengths(function: str, name: str, steps: Steps, x: jax.Array) -> None:
+    for axis, n in steps:
+        # The handler checks a symbolic length, unless the result is empty and it is never called.
+        if not jax.export.is_symbolic_dim(n) and not 1 <= n <= MAX_LENGTH:
+            raise ValueError(
+                f"{function}: the transform along axis {axis} of shape {x.shape} would have {n} "
+                f"points; pass {name} to ask for 1 or more, and at most 2**40"
+            )
 
 
 def as_scale(function: str, norm: str | None, backward: bool) -> str:
