@@ -123,6 +123,7 @@ NB_MODULE(_native, module) {
   });
 #ifdef JAXPLUG_CUDA
   module.def("replay", &jaxplug::replay);
+  module.attr("architectures") = JAXPLUG_CUDA_ARCHS;
 #endif
   module.def("simd_level", [] { return std::string_view(jaxplug::cpu::simd_level_name()); });
 }

@@ -79,7 +79,7 @@ TEST_CASE("a binary loads once in each context") {
   auto count = [](const CUlaunchConfig&, void** parameters) { ++*parameter<int*>(parameters, 0); };
   define_module("count", {{{"count", {{8}, count}}}, {}});
   int counters[kThreads] = {};
-  expect_one_load_in_each_context({make_context(), make_context()}, {counters, counters},
+  expect_one_load_in_each_context({make_context(90), make_context(80)}, {counters, counters},
                                   binary_of({image(0, 80, 0, "count")}));
   for (int counted : counters) CHECK_MESSAGE(counted == kLaunches / kThreads, counted);
 }

@@ -31,7 +31,7 @@ TEST_CASE("a binary loads once in each real context") {
   for (int i : {0, 1}) {
     CUcontext context;
     CALL(cuCtxCreate, &context, nullptr, 0, 0);
-    CALL(cuStreamCreate, &streams[i], 0);
+    CALL(cuStreamCreate, &streams[i], CU_STREAM_NON_BLOCKING);
     CALL(cuMemAlloc, &counters[i], kThreads * sizeof(int));
     CALL(cuMemsetD8Async, counters[i], 0, kThreads * sizeof(int), streams[i]);
     driver.cuCtxPopCurrent(&context);
