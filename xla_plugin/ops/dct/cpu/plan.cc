@@ -86,7 +86,7 @@ class LaneDct final : public DctPlan<T> {
   }
 
   void run(const DctPass& pass, const T* x, T* y, Executor& executor) const override {
-    const LinePanels panels = cut(pass, executor.num_threads());
+    const LinePanels panels = cut(pass, &executor);
     parallel_ranges<T>(executor, panels.count(), panels.lines_each() * fft_.length(),
                        work_size(panels), [&](int64_t begin, int64_t end, T* work) {
                          run_panels(pass, panels, begin, end, x, y, work, nullptr);
@@ -94,11 +94,11 @@ class LaneDct final : public DctPlan<T> {
   }
 
   void run_alone(const DctPass& pass, const T* x, T* y, T* work, Lookahead* ahead) const override {
-    const LinePanels panels = cut(pass, 1);
+    const LinePanels panels = cut(pass, nullptr);
     run_panels(pass, panels, 0, panels.count(), x, y, work, ahead);
   }
 
-  int64_t work_size(const DctPass& pass) const override { return work_size(cut(pass, 1)); }
+  int64_t work_size(const DctPass& pass) const override { return work_size(cut(pass, nullptr)); }
 
   size_t bytes() const override {
     return twiddles_.bytes() + transform_.bytes() + table_bytes(slots_);
@@ -107,8 +107,8 @@ class LaneDct final : public DctPlan<T> {
  private:
   int64_t group_size() const { return pitch_ * fft_.element_size(); }
 
-  LinePanels cut(const DctPass& pass, int threads) const {
-    return {pass.outer, pass.inner, fft_.lanes(), group_size() * int64_t{sizeof(T)}, threads};
+  LinePanels cut(const DctPass& pass, const Executor* executor) const {
+    return {pass.outer, pass.inner, fft_.lanes(), group_size() * int64_t{sizeof(T)}, executor};
   }
 
   int64_t work_size(const LinePanels& panels) const {

@@ -15,7 +15,7 @@ class LanePlan final : public FftPlan<T> {
   LanePlan(int64_t n, bool is_real) : transform_(n, is_real) {}
 
   void run(const FftProblem& problem, const T* x, T* y, Executor& executor) const override {
-    const LinePanels panels = cut(problem, executor.num_threads());
+    const LinePanels panels = cut(problem, &executor);
     parallel_ranges<T>(executor, panels.count(), panels.lines_each() * fft_.length(),
                        work_size(panels), [&](int64_t begin, int64_t end, T* work) {
                          run_panels(problem, panels, begin, end, x, y, work, nullptr);
@@ -24,18 +24,20 @@ class LanePlan final : public FftPlan<T> {
 
   void run_alone(const FftProblem& problem, const T* x, T* y, T* work,
                  Lookahead* ahead) const override {
-    const LinePanels panels = cut(problem, 1);
+    const LinePanels panels = cut(problem, nullptr);
     run_panels(problem, panels, 0, panels.count(), x, y, work, ahead);
   }
 
-  int64_t work_size(const FftProblem& problem) const override { return work_size(cut(problem, 1)); }
+  int64_t work_size(const FftProblem& problem) const override {
+    return work_size(cut(problem, nullptr));
+  }
   int lines_at_once() const override { return fft_.lanes(); }
   size_t bytes() const override { return transform_.bytes(); }
 
  private:
-  LinePanels cut(const FftProblem& problem, int threads) const {
+  LinePanels cut(const FftProblem& problem, const Executor* executor) const {
     return {problem.outer, problem.inner, fft_.lanes(), fft_.group_size() * int64_t{sizeof(T)},
-            threads};
+            executor};
   }
 
   int64_t work_size(const LinePanels& panels) const {

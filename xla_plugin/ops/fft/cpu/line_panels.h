@@ -14,16 +14,15 @@ namespace jaxplug::cpu {
 // Columns are cut slab by slab; narrower lines are numbered straight through.
 class LinePanels {
  public:
-  // A group, which is one vector of lines, takes group_bytes in the work buffer.
-  LinePanels(int64_t outer, int64_t inner, int lanes, int64_t group_bytes, int threads)
+  // A group, which is one vector of lines, takes group_bytes in the work buffer. With no executor,
+  // the array is in the calling thread's cache.
+  LinePanels(int64_t outer, int64_t inner, int lanes, int64_t group_bytes, const Executor* executor)
       : inner_(inner),
         group_bytes_(group_bytes),
         are_columns_(inner >= lanes),
         slabs_(are_columns_ ? outer : 1),
         width_(are_columns_ ? inner : outer * inner),
-        groups_(are_columns_ ? std::clamp<int64_t>(ceil_div(outer * inner, lanes) / threads, 1,
-                                                   groups_per_panel(group_bytes))
-                             : std::max<int64_t>(1, kRowPanelBytes / group_bytes)),
+        groups_(choose_groups(ceil_div(outer * inner, lanes), executor)),
         panels_(std::max<int64_t>(width_, lanes), lanes, groups_),
         max_groups_(std::min(groups_ + 1, ceil_div(width_, lanes))) {}
 
@@ -50,17 +49,22 @@ class LinePanels {
     return lines.data + ((lines.first - column) * lines.length + column) * lines.parts;
   }
 
-  // What to fetch of the next panel: the first `used` numbers of its lines, and its result's rows.
+  // What to fetch of the next panel: the first `used` numbers of its lines, and its result.
   // Nothing, if that would push the present panel out of the cache.
   template <class T>
   Lookahead next(const Lines<const T>& source, int64_t used, const Lines<T>& target) const {
     if (std::min(groups_, max_groups_) * group_bytes_ >= 2 * kPanelBytes) return {};
-    if (are_columns_ || source.data == target.data) return {{stream_of(source, used)}};
+    if (source.data == target.data) return {{stream_of(source, used)}};
     return {{stream_of(source, used), stream_of(target, target.length)}};
   }
 
  private:
-  static constexpr int64_t kRowPanelBytes = 8 << 10;
+  // Only columns that come from memory gain from a panel that outgrows the L1 cache.
+  int64_t choose_groups(int64_t in_all, const Executor* executor) const {
+    if (!are_columns_) return std::max<int64_t>(1, (8 << 10) / group_bytes_);
+    if (!executor) return std::max<int64_t>(1, (32 << 10) / group_bytes_);
+    return std::clamp<int64_t>(in_all / executor->num_threads(), 1, groups_per_panel(group_bytes_));
+  }
 
   // Narrow columns are taken as rows, which covers about the same memory.
   template <class Data>

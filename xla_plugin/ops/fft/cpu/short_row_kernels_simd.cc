@@ -57,7 +57,9 @@ template <class T, bool Conjugated>
                                                      ComplexVector<T>* data, uintptr_t first,
                                                      uintptr_t second) {
   split_group<T, Conjugated>(top, stride, twiddles, data, first);
-  unrolled<kLanes<T>>([&]<int I>() { fetch<T>(second, I); });
+  // Not `unrolled`: GCC drops a call of a lambda that only prefetches.
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) fetch<T>(second, i);
 }
 
 template <class T>
