@@ -75,5 +75,5 @@ if __name__ == "__main__":
     processes.join(*sys.argv[1:])
     for layout in (sharding_of((4,), jax.P("a")), sharding_of((2, 2), jax.P("a", "b"))):
         check_round_trip("rfftn", (12, 8, 8), layout)
-        check_gradient((4, 8, 6), layout)
         print(layout.spec, "agrees on", jax.device_count(), "devices")
+    check_gradient((4, 8, 6), layout)

@@ -80,6 +80,8 @@ class Planner:
 
     def plan(self, layout: Layout, goal: Layout | None = None) -> Plan | None:
         """From the signal's `layout` to the spectrum's, which is `goal` if that is given."""
+        if math.prod(self.spectrum) % math.prod(map(self._count, layout)):
+            return None
         # The other axes come second, so that a batch's size does not change the layout.
         others = [axis for axis in range(len(layout)) if axis not in self.axes]
         plan = self._search(layout, goal, sorted(self.axes))

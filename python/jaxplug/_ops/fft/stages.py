@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxplug._ops.fft.exchanges import Exchange, Side, Stage
+from jaxplug._ops.padding import resized
 
 # Transforms some axes of a shard.
 Transform = Callable[[jax.Array, Sequence[int]], jax.Array]
@@ -61,7 +61,7 @@ def to_signal(x: jax.Array, stages: Sequence[Stage], transform: Transform) -> ja
 def _count_pieces(x: jax.Array, stage: Stage) -> int:
     if not stage.axes or stage.exchange is None:
         return 1
-    by_size = x.size * np.dtype(x.dtype).itemsize // _LEAST_PIECE_BYTES
+    by_size = x.size * x.dtype.itemsize // _LEAST_PIECE_BYTES
     return max(1, min(_MOST_PIECES, stage.exchange.source.share, by_size))
 
 
@@ -84,10 +84,8 @@ def _unfold(x: jax.Array, axis: int, devices: int) -> jax.Array:
 
 
 def _pad(x: jax.Array, side: Side, devices: int) -> jax.Array:
-    widths = [(0, 0)] * x.ndim
-    widths[side.axis] = (0, devices * side.share - side.joined)
-    return jnp.pad(x, widths)
+    return resized(x, side.axis, devices * side.share)
 
 
 def _trim(x: jax.Array, side: Side) -> jax.Array:
-    return lax.slice_in_dim(x, 0, side.joined, axis=side.axis)
+    return resized(x, side.axis, side.joined)
