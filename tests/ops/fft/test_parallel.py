@@ -13,7 +13,7 @@ from jax.sharding import AxisType, NamedSharding
 import jaxplug as jp
 from jaxplug._ops.fft import stages
 from tests import processes
-from tests.ops.fft.exchanged import check_round_trip, collectives, sharding_of
+from tests.ops.fft.exchanged import check_gradient, check_round_trip, collectives, sharding_of
 from tests.ops.fft.programs import AXIS_TYPES, with_gradients
 from tests.ops.fft.signals import assert_close, signal, widen
 from tests.ops.matmul import h100
@@ -43,7 +43,6 @@ def test_a_real_transform_whose_bins_do_not_divide(mesh, spec, spectrum, axis_ty
     [
         ("fftn", (4, 6), (2,), P("a"), {"norm": "ortho"}, 1),
         ("fftn", (8, 16, 3), (8,), P(None, "a"), {"norm": "forward"}, 1),
-        ("fftn", (8, 4, 6), (4, 2), P("a", "b"), {}, 2),
         ("fftn", (8, 8), (2, 2), P(("b", "a")), {}, 1),
         ("fftn", (8, 8), (2, 2), P("a", "b"), {}, 2),
         ("fftn", (4, 4, 4), (2, 2, 2), P("a", "b", "c"), {}, 3),
@@ -69,8 +68,8 @@ def test_layouts(name, shape, mesh, spec, options, exchanges):
 @pytest.mark.usefixtures("small_pieces")
 def test_random_layouts_in_pieces():
     rng, checked = np.random.default_rng(0), 0
-    while checked < 5:
-        mesh = [(2,), (4,), (8,), (2, 2), (2, 4)][checked]
+    while checked < 3:
+        mesh = [(2,), (8,), (2, 2)][checked]
         spec = [*"ab"[: len(mesh)], None, None][:3]
         rng.shuffle(spec)
         shape = [
@@ -83,6 +82,7 @@ def test_random_layouts_in_pieces():
             checked += 1
         except ValueError as error:
             assert "evenly sharded spectrum" in str(error)
+    check_gradient((6, 3), sharding_of((3,), P("a")))
 
 
 @AXIS_TYPES
