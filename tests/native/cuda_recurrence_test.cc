@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "xla_plugin/ops/recurrence/cuda/pipeline_plan.h"
 #include "xla_plugin/ops/recurrence/cuda/plan.h"
 #include "xla_plugin/ops/recurrence/decode.h"
 
@@ -61,7 +62,7 @@ TEST_CASE("the shapes of the simulator's tests get the schedules that they are f
   };
   check(problem_of({2, 1200, 3}), kPredicted, 2);
   check(problem_of({5, 1101, 1}, kBF16), kPredicted, 3);
-  check(problem_of({13, 1001, 1}), kPredicted, 2);
+  check(problem_of({13, 1001, 1}), kPredicted, 3);
   check(problem_of({1, 17000, 1}), kChained, 0);
   check(problem_of({3, 16403, 1}), kChained, 0);
   check(problem_of({2, 4101, 1}, kC128), kChained, 0);
@@ -72,7 +73,12 @@ TEST_CASE("the shapes of the simulator's tests get the schedules that they are f
   check(problem_of({70, 63, 1}, kC64), kRelayed, 6);
   check(problem_of({130, 45, 1}), kRelayed, 7);
   check(problem_of({300, 9, 1}, kF16), kRelayed, 8);
-  CHECK(plan_pipeline(problem_of({2, 113, 61}), kSimulated, kH100SharedBytes));
+  CHECK(!plan_pipeline(problem_of({3, 273, 61}), kSimulated, kH100SharedBytes).value().is_wide);
+  CHECK(plan_pipeline(problem_of({1, 520, 384}, kBF16), kSimulated, kH100SharedBytes)
+            .value()
+            .is_wide);
+  CHECK(plan_for({8, 4096, 1}, 0).threads == kScanThreads);
+  CHECK(choose_plan(problem_of({40, 1061, 1}), kSimulated, {}).threads < kScanThreads);
 }
 
 }  // namespace

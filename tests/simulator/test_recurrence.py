@@ -45,6 +45,8 @@ def run(f, *args):
         ((9, 531, 1), (F32, BF16, BF16), None, True),
         ((1, 300, 22), np.complex64, None, False),
         ((1, 100, 12), (BF16, F16, F32), (1, 100, 1), False),
+        ((40, 1061, 1), F32, None, False),  # Blocks of fewer threads.
+        ((170, 571, 1), F16, None, True),
         # Chained.
         ((1, 17000, 1), F32, None, True),
         ((3, 16403, 1), (F32, F16, F32), None, False),
@@ -58,10 +60,10 @@ def run(f, *args):
         ((300, 9, 1), F16, None, False),
         ((1, 40, 72), F16, (72,), True),
         # Pipelined, with rows of any alignment.
-        ((1, 520, 256), BF16, None, False),
-        ((2, 113, 61), (F32, BF16, BF16), (1, 113, 61), True),
-        ((1, 64, 251), (F16, F32, F16), (251,), False),
-        ((1, 145, 191), F32, None, False),
+        ((1, 520, 384), BF16, None, False),
+        ((3, 273, 61), (F32, BF16, BF16), (1, 273, 61), True),
+        ((1, 256, 381), (F16, F32, F16), (381,), False),
+        ((1, 225, 191), F32, None, False),
     ],
 )
 def test_results_and_gradients(x64, shape, types, a_shape, reverse):

@@ -1,6 +1,5 @@
 """`fftconvolve`: the convolution primitive, or along several axes a product of spectra."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +11,9 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxplug._core.dims import Dim, exceeds, is_static
 from jaxplug._ops import arguments
-from jaxplug._ops.convolve.images import convolve_images, is_small_filter
 from jaxplug._ops.convolve.primitives import arithmetic_dtype, convolve
-from jaxplug._ops.convolve.spectra import Window, convolve_spectra
+from jaxplug._ops.convolve.several_axes import convolve_over_axes
+from jaxplug._ops.convolve.spectra import Window
 from jaxplug._ops.fft.dtypes import is_complex, working_dtype
 from jaxplug._ops.fft.primitives import MAX_LENGTH
 from jaxplug._ops.padding import resized
@@ -157,7 +156,7 @@ def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[Window], dtype: np.d
     if not proper:
         return (x.astype(working) * k.astype(working)).astype(dtype)
     if len(proper) > 1:
-        return _over_several_axes(x, k, proper, stored(dtype)).astype(dtype)
+        return convolve_over_axes(x, k, proper, stored(dtype)).astype(dtype)
     ((axis, start, length),) = proper
     x, k = jnp.moveaxis(x, axis, -1), jnp.moveaxis(k, axis, -1)
     inner = x.ndim - 1 - axis
@@ -165,19 +164,3 @@ def _convolve(x: jax.Array, k: jax.Array, windows: Sequence[Window], dtype: np.d
         x, k, start=start, length=length, correlate=False, inner=inner, dtype=stored(dtype)
     )
     return jnp.moveaxis(y, -1, axis).astype(dtype)
-
-
-def _over_several_axes(
-    x: jax.Array, k: jax.Array, windows: Sequence[Window], dtype: np.dtype
-) -> jax.Array:
-    axes, starts, lengths = zip(*windows, strict=True)
-    sizes, taps = (tuple(a.shape[axis] for axis in axes) for a in (x, k))
-    if len(axes) == 2 and jnp.finfo(dtype).bits <= 32:
-        # Convolution commutes, so the smaller operand can be the filter.
-        if is_static(sizes, taps) and math.prod(sizes) < math.prod(taps):
-            x, k, sizes, taps = k, x, taps, sizes
-        if is_small_filter(taps, sizes):
-            x, k = (jnp.moveaxis(a, axes, (-2, -1)) for a in (x, k))
-            y = convolve_images(x, k, starts=starts, lengths=lengths, dtype=dtype)
-            return jnp.moveaxis(y, (-2, -1), axes)
-    return convolve_spectra(x, k, windows)

@@ -35,7 +35,7 @@ _MAX_BATCH_AXES = 8
 # the first that holds the filter.
 _GPU_TILES = ((16, 32), (48, 96), (96, 128))
 # Tiles overlap. Beyond this many of their points for one of the image's, whole transforms win.
-_MOST_OVERLAP = 7
+_MOST_OVERLAP = {False: 6, True: 4}  # by whether they are complex
 
 
 def is_small_filter(k: Shape, x: Shape) -> bool:
@@ -123,7 +123,9 @@ def _choose(platform: str, ctx: Any, *, starts: Pair, lengths: Pair, **_: Any) -
     obstacle = None
     if x.ndim - 2 > _MAX_BATCH_AXES:
         obstacle = "the batch has too many axes for tiles"
-    elif tiles[best] > _MOST_OVERLAP * whole and (platform == "cuda" or best == _GPU_TILES[0]):
+    elif tiles[best] > _MOST_OVERLAP[is_complex(x)] * whole and (
+        platform == "cuda" or best == _GPU_TILES[0]
+    ):
         obstacle = "tiles would be mostly overlap or padding"
     if obstacle:
         return paths.Path("whole transforms", f"{work}; {obstacle}", paths.traced(_by_spectra))

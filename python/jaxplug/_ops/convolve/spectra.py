@@ -4,14 +4,14 @@ The product of the spectra then happens inside that convolution's kernel, and is
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxplug._core.dims import Dim, round_up
-from jaxplug._ops.convolve.primitives import arithmetic_dtype, convolve
+from jaxplug._ops.convolve.primitives import convolve
 from jaxplug._ops.fft.api import chain
 from jaxplug._ops.fft.dtypes import is_complex
 from jaxplug._ops.fft.primitives import Kind
@@ -28,20 +28,32 @@ class Window(NamedTuple):
     length: Dim
 
 
-def convolve_spectra(
-    x: jax.Array, k: jax.Array, windows: Sequence[Window], fused: int = -1
-) -> jax.Array:
+Convolution = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+def convolve_spectra(x: jax.Array, k: jax.Array, windows: Sequence[Window]) -> jax.Array:
     """The windows, in the order of their axes, of the convolution of two arrays of one kind."""
-    others = list(windows)
-    axis, start, length = others.pop(fused)
-    steps = tuple((window.axis, cyclic_length(x.shape, k.shape, window)) for window in others)
+    *others, (axis, start, length) = windows
+
+    def along_the_last(x: jax.Array, k: jax.Array) -> jax.Array:
+        x, k = jnp.moveaxis(x, axis, -1), jnp.moveaxis(k, axis, -1)
+        inner = x.ndim - 1 - axis
+        y = convolve(x, k, start=start, length=length, correlate=False, inner=inner, dtype=x.dtype)
+        return jnp.moveaxis(y, -1, axis)
+
+    return between_transforms(along_the_last, x, k, others)
+
+
+def between_transforms(
+    rest: Convolution, x: jax.Array, k: jax.Array, windows: Sequence[Window]
+) -> jax.Array:
+    """Convolves along the windows' axes by transforms, between which `rest` does the others."""
+    steps = tuple((window.axis, cyclic_length(x.shape, k.shape, window)) for window in windows)
     there, back = (Kind.COMPLEX,) * 2 if is_complex(x) else (Kind.FROM_REAL, Kind.TO_REAL)
-    x, k = (jnp.moveaxis(chain(_NAME, a, steps, there, False, "1"), axis, -1) for a in (x, k))
-    inner, dtype = x.ndim - 1 - axis, arithmetic_dtype(x.dtype)
-    y = convolve(x, k, start=start, length=length, correlate=False, inner=inner, dtype=dtype)
-    y = chain(_NAME, jnp.moveaxis(y, -1, axis), steps, back, True, "1/n")
-    for window in others:
-        y = resized(y, window.axis, window.length, window.start)
+    x, k = (chain(_NAME, operand, steps, there, False, "1") for operand in (x, k))
+    y = chain(_NAME, rest(x, k), steps, back, True, "1/n")
+    for axis, start, length in windows:
+        y = resized(y, axis, length, start)
     return y
 
 

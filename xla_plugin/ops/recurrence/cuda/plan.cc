@@ -1,14 +1,14 @@
 #include "xla_plugin/ops/recurrence/cuda/plan.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
-#include <limits>
 #include <numeric>
 
 #include "xla_plugin/core/ceil_div.h"
 #include "xla_plugin/core/error.h"
+#include "xla_plugin/ops/recurrence/cuda/limits.h"
 
 namespace jaxplug::recurrence {
 namespace {
@@ -16,55 +16,38 @@ namespace {
 constexpr int kLogThreads = std::countr_zero(unsigned{kScanThreads});
 constexpr int kLogWarp = std::countr_zero(unsigned{kWarpSize});
 constexpr int kLineBytes = 128;
-constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
+constexpr int kMostBlocksPerSm = 4;     // Each takes a quarter of its named barriers.
 constexpr int kMostUnchainedTiles = 2;  // Chaining takes two more launches, worth about this many.
-constexpr int kLeastLinesToAlign = 16;
-
-// With fewer sequences, the time of one thread's loop exceeds that of memory.
-constexpr int kLeastPipelinedPerSm = 30;
-// With fewer steps, filling and draining the pipeline costs more than it saves.
-constexpr int kLeastPipelinedLength = 512;
 
 int log2_up(int64_t x) { return std::bit_width(static_cast<uint64_t>(x - 1)); }
 
-int vector_steps(const Problem& problem) { return kVectorBytes / size_of(problem.dtype); }
-
-int knob(const char* name, int fallback) {  // TUNING
-  const char* value = getenv(name);
-  return value && *value ? atoi(value) : fallback;
-}
-
-bool is_aligned(const void* data) { return reinterpret_cast<uintptr_t>(data) % kVectorBytes == 0; }
-
-bool has_aligned_arrays(const Problem& problem) {
-  return std::ranges::all_of(
-      std::array{problem.input, problem.states, problem.output, problem.a_grad}, is_aligned,
-      &Elements::data);
-}
+// What the planner chooses besides the schedule.
+struct Tiling {
+  int log_width;
+  int threads = kScanThreads;
+  bool starts_on_lines = false;  // Whether contiguous segments do, or only on vectors.
+};
 
 // Contiguous sequences of any length move in vectors, because their segments start where memory is
-// aligned and not where the sequence does. Long ones can spare a segment to start on cache lines.
-int alignment_of(const Problem& problem) {
+// aligned and not where the sequence does.
+int alignment_of(const Problem& problem, bool starts_on_lines) {
   if (problem.inner > 1 || problem.sequences == 1) return 1;
-  const int line_steps = kLineBytes / size_of(problem.dtype);
-  return problem.length >= knob("JP_LINES", kLeastLinesToAlign) * line_steps
-             ? line_steps
-             : vector_steps(problem);
+  return (starts_on_lines ? kLineBytes : kVectorBytes) / size_of(problem.dtype);
 }
 
 // The most steps from the start of a sequence's first segment to its own end.
-int64_t padded_length(const Problem& problem) {
-  const int alignment = alignment_of(problem);
+int64_t padded_length(const Problem& problem, bool starts_on_lines) {
+  const int alignment = alignment_of(problem, starts_on_lines);
   return problem.length + alignment - std::gcd(problem.length, alignment);
 }
 
 int steps_of(const Problem& problem) {
-  const int64_t vectors = ceil_div(padded_length(problem), vector_steps(problem));
+  const int64_t vectors = ceil_div(padded_length(problem, false), vector_steps(problem));
   return std::min<int64_t>(vectors, kMaxSegmentBytes / kVectorBytes) * vector_steps(problem);
 }
 
-int64_t segments_of(const Problem& problem) {
-  return ceil_div(padded_length(problem), steps_of(problem));
+int64_t segments_of(const Problem& problem, bool starts_on_lines = false) {
+  return ceil_div(padded_length(problem, starts_on_lines), steps_of(problem));
 }
 
 // Vectors run along time if that is contiguous, and otherwise across the sequences of a tile.
@@ -124,21 +107,51 @@ int choose_log_width(const Problem& problem, int64_t enough_groups) {
   return log_width;
 }
 
+// The share of memory's speed to expect from contiguous sequences. It grows with the segments that
+// a multiprocessor has in flight, and with the length of the runs that they make in memory.
+double expected_efficiency(const Problem& problem, Tiling tiling) {
+  constexpr double kEnoughSegments = 700, kSegmentsLostPerRun = 2.4, kOffLines = 0.97;
+  const int per_tile = tiling.threads >> tiling.log_width;
+  const int64_t tiles = ceil_div(segments_of(problem, tiling.starts_on_lines), per_tile);
+  const double run = static_cast<double>(problem.length) / steps_of(problem) / tiles;
+  const int blocks = std::min(kScanThreads * kScanBlocksPerSm / tiling.threads, kMostBlocksPerSm);
+  const double in_flight = blocks * run * (1 << tiling.log_width);
+  const bool on_lines =
+      tiling.starts_on_lines || problem.length * size_of(problem.dtype) % kLineBytes == 0;
+  return std::sqrt(std::min(1.0, in_flight / kEnoughSegments)) * (on_lines ? 1 : kOffLines) *
+         (tiles == 1 ? 1 : run / (run + kSegmentsLostPerRun));
+}
+
+// Smaller blocks can fit a length that would leave much of a full block's last tile empty.
+Tiling fit_to_length(const Problem& problem, Tiling best, int64_t enough_groups) {
+  if (problem.inner > 1 || segments_of(problem) < kScanThreads / kWarpSize) return best;
+  for (int log_width = 0; log_width <= kLogWarp; ++log_width) {
+    if (ceil_div(problem.sequences, 1 << log_width) < enough_groups) break;
+    for (int threads = kScanThreads; threads >= kScanThreads / 2; threads -= kWarpSize) {
+      for (const bool starts_on_lines : {false, true}) {
+        const Tiling tiling{log_width, threads, starts_on_lines};
+        if (expected_efficiency(problem, tiling) > expected_efficiency(problem, best))
+          best = tiling;
+      }
+    }
+  }
+  return best;
+}
+
 // The plan for given choices, whether or not its scratch fits.
-Plan make_plan(const Problem& problem, Schedule schedule, int log_width, int threads,
-               void* scratch) {
-  const int64_t groups = ceil_div(problem.sequences, 1 << log_width);
-  const int64_t segments = segments_of(problem);
-  const int64_t tiles = ceil_div(segments, threads >> log_width);
+Plan make_plan(const Problem& problem, Schedule schedule, Tiling tiling, void* scratch) {
+  const int64_t groups = ceil_div(problem.sequences, 1 << tiling.log_width);
+  const int64_t segments = segments_of(problem, tiling.starts_on_lines);
+  const int64_t tiles = ceil_div(segments, tiling.threads >> tiling.log_width);
   require(groups * tiles <= kMostBlocks,
           "the arrays are too large for one launch; split the batch");
-  Plan plan{.threads = threads};
+  Plan plan{.threads = tiling.threads};
   plan.params = {.problem = problem,
                  .schedule = schedule,
-                 .log_width = log_width,
+                 .log_width = tiling.log_width,
                  .steps = steps_of(problem),
                  .segments = segments,
-                 .alignment = alignment_of(problem),
+                 .alignment = alignment_of(problem, tiling.starts_on_lines),
                  .groups = static_cast<uint32_t>(groups),
                  .tiles = static_cast<uint32_t>(tiles)};
   find_vectors(plan.params);
@@ -150,53 +163,14 @@ Plan make_plan(const Problem& problem, Schedule schedule, int log_width, int thr
 
 Plan choose_plan(const Problem& problem, int multiprocessors, Scratch scratch) {
   const int64_t enough = multiprocessors * 4 / 3;  // Blocks that keep memory busy.
-  const int log_width = knob("JP_LW", choose_log_width(problem, enough));
-  const Schedule alone =
-      log_width >= kLogWarp && !knob("JP_PRED", 0) ? Schedule::kRelayed : Schedule::kPredicted;
-  const Plan plan = make_plan(problem, alone, log_width, knob("JP_T", kScanThreads), nullptr);
+  const Tiling tiling = fit_to_length(problem, {choose_log_width(problem, enough)}, enough);
+  const Schedule alone = tiling.log_width >= kLogWarp ? Schedule::kRelayed : Schedule::kPredicted;
+  const Plan plan = make_plan(problem, alone, tiling, nullptr);
   if (plan.params.groups >= enough || plan.params.tiles <= kMostUnchainedTiles) return plan;
 
-  const Plan chained = make_plan(problem, Schedule::kChained, std::min(log_width, kLogWarp),
-                                 kScanThreads, scratch.data);
+  const Tiling shared{std::min(tiling.log_width, kLogWarp), kScanThreads, true};
+  const Plan chained = make_plan(problem, Schedule::kChained, shared, scratch.data);
   return is_aligned(scratch.data) && chained.scratch_bytes <= scratch.bytes ? chained : plan;
-}
-
-std::optional<PipelinePlan> plan_pipeline(const Problem& problem, int multiprocessors,
-                                          int shared_memory) {
-  const Layout& layout = problem.a_layout;
-  const bool a_varies = layout.time_stride != 0;
-  const bool a_has_rows = layout.time_stride == problem.inner && is_aligned(problem.a.data);
-  if (size_of(problem.dtype) > 4 || !has_aligned_arrays(problem) || (a_varies && !a_has_rows)) {
-    return std::nullopt;
-  }
-  if (std::max(problem.length, problem.inner * kStageRows) >= 1 << 30) return std::nullopt;
-
-  // The tile kernels are slow on mixed types, and on rows that they cannot move in vectors.
-  const bool has_vectors = problem.inner % vector_steps(problem) == 0;
-  const int least_length = knob("JP_LEN", has_vectors ? kLeastPipelinedLength : 2 * kStageRows);
-  const int least_per_sm =
-      knob("JP_LEAST", kLeastPipelinedPerSm / (problem.is_mixed || !has_vectors ? 2 : 1));
-  if (problem.length < least_length || problem.sequences < least_per_sm * multiprocessors) {
-    return std::nullopt;
-  }
-  for (const bool is_wide : {true, false}) {
-    const Pipeline pipeline = is_wide ? kWidePipeline : kNarrowPipeline;
-    const int64_t strips = ceil_div(problem.inner, pipeline.width);
-    const int64_t blocks = problem.sequences / problem.inner * strips;
-    const auto ring_bytes = [&](Elements array) {
-      return pipeline.ring_bytes(size_of(array.dtype));
-    };
-    const int bytes = ring_bytes(problem.input) + (a_varies ? ring_bytes(problem.a) : 0) +
-                      (problem.a_grad ? ring_bytes(problem.states) : 0);
-    const bool fits = bytes + pipeline.width * size_of(DType::kF32) <= shared_memory;
-    const bool wastes_threads = strips * pipeline.width > problem.inner + problem.inner / 3;
-    if (!fits || wastes_threads || blocks > kMostBlocks) continue;
-    // Narrow strips are better as long as each has a multiprocessor to itself.
-    if (is_wide && (problem.backward || 2 * blocks <= multiprocessors || knob("JP_NARROW", 0)))
-      continue;
-    return PipelinePlan{{problem, static_cast<uint32_t>(strips)}, is_wide, blocks, bytes};
-  }
-  return std::nullopt;
 }
 
 }  // namespace jaxplug::recurrence

@@ -2,11 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "xla_plugin/core/array.h"
 #include "xla_plugin/ops/recurrence/kernels/params.h"
-#include "xla_plugin/ops/recurrence/kernels/pipeline.h"
 
 namespace jaxplug::recurrence {
 
@@ -18,16 +16,5 @@ struct Plan {
 
 // The plan expected to be fastest among those that fit in `scratch`, which may be empty.
 Plan choose_plan(const Problem& problem, int multiprocessors, Scratch scratch);
-
-struct PipelinePlan {
-  PipelineParams params;
-  bool is_wide;
-  int64_t blocks;
-  int shared_memory;
-};
-
-// A launch of the pipelined kernels, if they suit the problem. Then they are the faster ones.
-std::optional<PipelinePlan> plan_pipeline(const Problem& problem, int multiprocessors,
-                                          int shared_memory);
 
 }  // namespace jaxplug::recurrence

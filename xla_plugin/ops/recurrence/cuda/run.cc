@@ -2,6 +2,7 @@
 
 #include "embedded_kernels.h"
 #include "xla_plugin/cuda/stream.h"
+#include "xla_plugin/ops/recurrence/cuda/pipeline_plan.h"
 #include "xla_plugin/ops/recurrence/cuda/plan.h"
 
 namespace jaxplug::recurrence {

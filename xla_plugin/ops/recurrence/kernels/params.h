@@ -10,7 +10,7 @@
 
 namespace jaxplug::recurrence {
 
-inline constexpr int kScanThreads = 256;  // At most. Only kPredicted may have fewer.
+inline constexpr int kScanThreads = 256;  // At most. A block that chains has exactly these.
 inline constexpr int kScanBlocksPerSm = 3;
 inline constexpr int kWarpSize = 32;
 inline constexpr int kVectorBytes = 16;

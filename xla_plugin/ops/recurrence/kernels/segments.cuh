@@ -131,14 +131,18 @@ class Segments {
     Piece<T> piece;
 #pragma unroll
     for (T& step : piece.steps) step = value;
-#pragma unroll 1
-    for (int step = 0; step < steps; step += kVector) {
+    constexpr int kUnroll = kContiguous ? kMaxSegmentBytes / kVectorBytes : 1;
+#pragma unroll kUnroll
+    for (int step = 0; step < kMaxSegmentBytes / sizeof(T); step += kVector) {
       if (step + kVector <= span.begin || step >= span.end) write(step / kVector, piece);
     }
-#pragma unroll 1
-    for (int step = span.begin; step % kVector != 0;) *at(lane(), --step) = value;
-#pragma unroll 1
-    for (int step = span.end; step % kVector != 0; ++step) *at(lane(), step) = value;
+    // Unrolled, as the whole block waits for the few threads that have these steps.
+    const int before = span.begin / kVector * kVector, after = span.end / kVector * kVector;
+#pragma unroll
+    for (int i = 0; i < kVector - 1; ++i) {
+      if (kContiguous && before + i < span.begin) *at(lane(), before + i) = value;
+      if (after < span.end && after + i + 1 >= span.end) *at(lane(), after + i + 1) = value;
+    }
   }
 
  private:
@@ -183,14 +187,19 @@ class Segments {
   // The ends of a sequence may share their vectors with its neighbours.
   template <class U>
   __device__ void store_partial_vectors(U* target, Span own) const {
-    int step = own.begin;
+    if ((own.begin | own.end) % kVector == 0) return;
 #pragma unroll 1
-    for (; step % kVector != 0 && step < own.end; ++step) {
-      target[own.offset + step] = convert<U>(*at(lane(), step));
-    }
-#pragma unroll 1
-    for (step = max(step, own.end / kVector * kVector); step < own.end; ++step) {
-      target[own.offset + step] = convert<U>(*at(lane(), step));
+    for (int side = 0; side < 2; ++side) {
+      const int bound = side == 0 ? own.begin : own.end;
+      if (bound % kVector == 0) continue;
+      const Piece<T> piece = read(bound / kVector);
+      const int first = bound / kVector * kVector;
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const int step = first + i;
+        if (step >= own.begin && step < own.end)
+          target[own.offset + step] = convert<U>(piece.steps[i]);
+      }
     }
   }
 
