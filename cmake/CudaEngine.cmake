@@ -3,7 +3,7 @@ include(cmake/Kernels.cmake)
 
 # jaxplug_runtime: the driver, the caches of what is on the device, and the launcher.
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS xla_plugin/cuda/*.cc)
-add_library(jaxplug_runtime STATIC ${runtime_sources} ${generated}/runtime_kernels.cc)
+add_library(jaxplug_runtime STATIC ${runtime_sources} $<TARGET_OBJECTS:runtime_kernels>)
 target_include_directories(jaxplug_runtime PUBLIC ${generated})
 target_include_directories(jaxplug_runtime SYSTEM PUBLIC ${cuda_root}/include)
 target_link_libraries(jaxplug_runtime PUBLIC jaxplug_core ${CMAKE_DL_LIBS})
@@ -16,6 +16,5 @@ target_link_libraries(jaxplug_cuda PUBLIC jaxplug_runtime)
 target_compile_definitions(jaxplug_cuda INTERFACE JAXPLUG_CUDA)
 target_precompile_headers(jaxplug_cuda REUSE_FROM jaxplug_core)
 
-add_library(jaxplug_kernels STATIC ${generated}/operation_kernels.cc)
+add_library(jaxplug_kernels STATIC $<TARGET_OBJECTS:operation_kernels>)
 target_link_libraries(jaxplug_kernels PUBLIC jaxplug_runtime)
-target_precompile_headers(jaxplug_kernels REUSE_FROM jaxplug_core)

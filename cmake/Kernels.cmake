@@ -73,7 +73,7 @@ function(add_kernel name source)
     VERBATIM)
 endfunction()
 
-# Writes generated/<group>.cc, which embeds these files' fatbins, and lists their names in <group>.
+# The object library <group> embeds these files' fatbins, and the variable <group> lists their names.
 function(embed_kernels group)
   set(names "")
   set(definitions "")
@@ -86,6 +86,10 @@ function(embed_kernels group)
                  PROPERTY OBJECT_DEPENDS ${generated}/${name}.fatbin)
   endforeach()
   configure_file(cmake/embedded_kernels.cc.in ${generated}/${group}.cc @ONLY)
+  add_library(${group} OBJECT ${generated}/${group}.cc)
+  target_include_directories(${group} SYSTEM PRIVATE ${generated} ${cuda_root}/include)
+  # ccache does not see what .incbin reads, and would embed the old kernels.
+  set_target_properties(${group} PROPERTIES CXX_COMPILER_LAUNCHER "")
   set(${group} ${names} PARENT_SCOPE)
 endfunction()
 

@@ -14,7 +14,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 def pytest_runtest_setup(item):
     from jaxplug._core import gpus
 
-    capabilities = [gpus.imposed_capability() or gpu.capability for gpu in gpus.present()]
+    capabilities = [(gpus.imposed() or gpu).capability for gpu in gpus.present()]
     if item.get_closest_marker("gpu") and not capabilities:
         pytest.skip("needs an NVIDIA GPU, and jaxplug[cuda12] or jaxplug[cuda13]")
     if item.get_closest_marker("hopper") and capabilities[:1] != [90]:

@@ -19,7 +19,6 @@ _lowering = contextvars.ContextVar[mlir.LoweringRuleContext | None]("lowering", 
 
 _H100_SM_COUNT = 132
 OLDEST_FOR_OUR_KERNELS = 80
-_IMPOSABLE = {"T4": 75, "A100": 80, "L4": 89, "B200": 100, "RTX5090": 120}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +31,19 @@ class Gpu:
     def architecture(self) -> str:
         """The target that allows every instruction of this GPU."""
         return f"sm_{self.capability}{'a' if self.capability >= 90 else ''}"
+
+
+# cuda/device.cc has the same, with their shared memory.
+_IMPOSABLE = {
+    gpu.name: gpu
+    for gpu in (
+        Gpu("T4", 75, 40),
+        Gpu("A100", 80, 108),
+        Gpu("L4", 89, 58),
+        Gpu("B200", 100, 148),
+        Gpu("RTX5090", 120, 170),
+    )
+}
 
 
 def present() -> tuple[Gpu, ...]:
@@ -50,8 +62,8 @@ def by_device() -> dict[Any, Gpu]:
     }
 
 
-def imposed_capability() -> int | None:
-    """That of the GPU whose limits JAXPLUG_GPU_LIMITS imposes. cuda/device.cc has the limits."""
+def imposed() -> Gpu | None:
+    """The GPU whose limits JAXPLUG_GPU_LIMITS imposes."""
     value = os.environ.get("JAXPLUG_GPU_LIMITS")
     if not value:
         return None
@@ -83,7 +95,7 @@ def sm_count() -> int:
         >>> blocks
         4
     """
-    return min((gpu.sm_count for gpu in present()), default=_H100_SM_COUNT)
+    return min((gpu.sm_count for gpu in (*present(), imposed()) if gpu), default=_H100_SM_COUNT)
 
 
 def parse_architectures(arch: str | Sequence[str] | None) -> tuple[str, ...] | None:
@@ -139,8 +151,8 @@ def kernel_obstacle(ctx: mlir.LoweringRuleContext, *, hopper: bool = False) -> s
     """Why our own kernels, or those for Hopper alone, cannot run this CUDA program, if so."""
     names = named_architectures.value
     if names is None and not is_export(ctx):
-        imposed = imposed_capability()
-        names = [f"sm_{imposed}"] if imposed else sorted({g.architecture for g in _running(ctx)})
+        limits = imposed()
+        names = sorted({gpu.architecture for gpu in ([limits] if limits else _running(ctx))})
     described = ", ".join(names or ["any GPU"])
     if hopper and described != "sm_90a":
         return f"the kernels are for sm_90a alone, and this is for {described}"

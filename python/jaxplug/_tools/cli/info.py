@@ -4,7 +4,6 @@ import collections
 import contextlib
 import ctypes
 import importlib.metadata
-import os
 import platform
 from collections.abc import Callable
 from pathlib import Path
@@ -100,8 +99,8 @@ def _present_gpus() -> str:
     lines = [
         f"{n} x {gpu.name}, {gpu.architecture}, {gpu.sm_count} SMs" for gpu, n in counts.items()
     ]
-    if gpus.imposed_capability():
-        lines.append(f"JAXPLUG_GPU_LIMITS imposes the limits of {os.environ['JAXPLUG_GPU_LIMITS']}")
+    if limits := gpus.imposed():
+        lines.append(f"JAXPLUG_GPU_LIMITS imposes the limits of {limits.name}")
     return "\n".join(lines)
 
 

@@ -100,6 +100,9 @@ class Profile(Tabular):
     tflop_per_s: float | None = None
     devices: Mapping[int, float] = dataclasses.field(default_factory=dict, hash=False)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"devices": {}} | state)  # an earlier release's pickle has none
+
     def _table(self) -> Table:
         title = f"{format_time(self.time)} a call on {self.device} (median of {self.repeats})"
         if self.span > 1.01 * self.time:
