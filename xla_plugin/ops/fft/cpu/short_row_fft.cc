@@ -37,8 +37,8 @@ class ShortRowFft final : public RowFft<T> {
     if (across_.length() == lanes) {
       return kernels_.square(x, im_sign, twiddles_.data(), y, scale, ahead);
     }
-    ahead.pace = 0;  // The first kernel fetches a row's worth by itself.
-    kernels_.split(x, im_sign, across_.length(), twiddles_.data(), work, ahead);
+    kernels_.split(x, im_sign, across_.length(), twiddles_.data(), work, ahead.streams[0]);
+    ahead.pace = pace_;
     across_.transform_to(work, {y, 2 * lanes, lanes}, scale, work + across_.group_size(), ahead);
   }
 
@@ -51,6 +51,7 @@ class ShortRowFft final : public RowFft<T> {
  private:
   const ShortRowKernels<T>& kernels_ = JAXPLUG_SIMD_SELECT(short_row_kernels<T>());
   LaneFft<T> across_;
+  int pace_ = pace_for(across_.passes());
   AlignedBuffer<T> twiddles_;
 };
 

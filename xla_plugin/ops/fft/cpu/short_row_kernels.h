@@ -1,6 +1,6 @@
 // Kernels for an interleaved row that is seen as a matrix with one row for each SIMD lane.
 // `twiddles` has lanes - 1 vectors for each group of its columns. Both kernels fetch a row's worth
-// of each stream, whatever the pace.
+// of each stream that they are given.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ template <class T>
 struct ShortRowKernels {
   // Transforms the columns, multiplies by the twiddle factors and transposes, into one group.
   void (*split)(const T* row, T im_sign, int64_t columns, const T* twiddles, T* data,
-                Lookahead& ahead);
+                LineStream& ahead);
   // The whole transform, where there are as many columns as rows. `target` may be the row.
   void (*square)(const T* row, T im_sign, const T* twiddles, T* target, PartScale<T> scale,
                  Lookahead& ahead);

@@ -52,24 +52,20 @@ JAXPLUG_INLINE void split_group(const T* top, int64_t stride, const ComplexVecto
 
 // Inlined into a loop, it would keep each row's address on the stack, and take a quarter longer.
 template <class T, bool Conjugated>
-[[gnu::flatten, gnu::noinline]] void split_and_fetch(const T* top, int64_t stride,
-                                                     const ComplexVector<T>* twiddles,
-                                                     ComplexVector<T>* data, uintptr_t first,
-                                                     uintptr_t second) {
-  split_group<T, Conjugated>(top, stride, twiddles, data, first);
-  // Not `unrolled`: GCC drops a call of a lambda that only prefetches.
-#pragma GCC unroll 16
-  for (int i = 0; i < kLanes<T>; ++i) fetch<T>(second, i);
+[[gnu::flatten, gnu::noinline]] void split_apart(const T* top, int64_t stride,
+                                                 const ComplexVector<T>* twiddles,
+                                                 ComplexVector<T>* data, uintptr_t fetched) {
+  split_group<T, Conjugated>(top, stride, twiddles, data, fetched);
 }
 
 template <class T>
-void split(const T* row, T im_sign, int64_t columns, const T* twiddles, T* data, Lookahead& ahead) {
-  const auto step = im_sign < 0 ? split_and_fetch<T, true> : split_and_fetch<T, false>;
+void split(const T* row, T im_sign, int64_t columns, const T* twiddles, T* data,
+           LineStream& ahead) {
+  const auto step = im_sign < 0 ? split_apart<T, true> : split_apart<T, false>;
   const ComplexVector<T>* factors = as_vectors(twiddles);
   for (int64_t next = 0; next < columns; next += kLanes<T>, factors += kLanes<T> - 1) {
     const int64_t first = vector_start<T>(next, columns);
-    step(row + 2 * first, 2 * columns, factors, as_vectors(data) + first,
-         take(ahead.streams[0], data), take(ahead.streams[1], data));
+    step(row + 2 * first, 2 * columns, factors, as_vectors(data) + first, take(ahead, data));
   }
 }
 
