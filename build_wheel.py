@@ -1,9 +1,9 @@
-"""Builds a release into dist/, and tries it as a user would.
+"""Builds an sdist and a wheel for every supported GPU into dist/, and tries them as a user would.
 
-It makes the sdist, builds the wheel from that, repairs the wheel to a manylinux tag, installs it in
-a clean environment outside the checkout, and runs the quick start there. Python 3.12 or later
-gives one abi3 wheel for all of them; Python 3.11 needs a wheel of its own. The tag follows the
-builder's glibc, so build on the oldest system that you want to support.
+It builds the wheel from the sdist, repairs it to a manylinux tag, installs it in a clean
+environment outside the checkout, and runs tests/installed.py there. The tag follows this system's
+glibc and libstdc++, so the wheel may not load on an older one. Releases come from
+.github/workflows/release.yml, which builds on manylinux_2_28.
 """
 
 import os
@@ -14,9 +14,10 @@ import tempfile
 import venv
 from pathlib import Path
 
-from dev import ROOT, has_gpu, pip
+from dev import ROOT, cuda_extra, pip
 
 DIST = ROOT / "dist"
+MOST_BYTES = 30_000_000
 
 
 def environment(folder: Path, *requirements: str) -> Path:
@@ -28,6 +29,7 @@ def environment(folder: Path, *requirements: str) -> Path:
 
 def run(python: Path, *arguments: str | Path, cwd: Path) -> None:
     variables = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
+    variables["JAXPLUG_CUDA_ARCHS"] = os.environ.get("JAXPLUG_CUDA_ARCHS", "all")
     subprocess.run([python, *arguments], check=True, cwd=cwd, env=os.environ | variables)
 
 
@@ -52,14 +54,16 @@ def build(work: Path) -> list[Path]:
 
 
 def try_out(wheel: Path, work: Path) -> None:
-    python = environment(work / "user", f"{wheel}[cuda]" if has_gpu() else str(wheel))
+    python = environment(work / "user", f"{wheel}[{cuda_extra()}]")
     run(python, "-m", "jaxplug", "info", cwd=work)
-    run(python, shutil.copy(ROOT / "examples" / "quickstart.py", work), cwd=work)
+    run(python, shutil.copy(ROOT / "tests" / "installed.py", work), cwd=work)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="jaxplug-release") as folder:
         sdist, wheel = build(Path(folder))
+        if (size := wheel.stat().st_size) > MOST_BYTES:
+            sys.exit(f"{wheel.name} has {size:,} bytes, and the limit is {MOST_BYTES:,}")
         try_out(wheel, Path(folder))
         DIST.mkdir(exist_ok=True)
         for product in (sdist, wheel):

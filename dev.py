@@ -22,7 +22,7 @@ BUILD = ROOT / "build" / "cmake"
 
 # The extras that each command needs, and what it runs.
 COMMANDS = {
-    "quickstart": (["compiler"], ["examples/quickstart.py"]),
+    "quickstart": ([], ["examples/quickstart.py"]),
     "test": (
         ["test"],
         ["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"],
@@ -40,11 +40,15 @@ def pip(python: Path, *arguments: str | Path, **environment: str) -> None:
     run(python, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments, **environment)
 
 
-def has_gpu() -> bool:
+def cuda_extra() -> str:
+    """The extra that suits this machine's driver, or with no GPU the compiler alone."""
     try:
-        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        driver, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
     except OSError:
-        return False
+        return "compiler"
+    if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return "compiler"
+    return "cuda13" if version.value >= 13000 else "cuda12"
 
 
 def build_wheel(python: Path, with_tests: bool) -> Path:
@@ -88,7 +92,7 @@ def main() -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
     extras, program = COMMANDS[options.command]
-    extras = [*extras, "cuda"] if has_gpu() else extras
+    extras = [*extras, cuda_extra()]
 
     python = options.venv.resolve() / "bin" / "python"
     if not python.exists():
@@ -99,7 +103,7 @@ def main() -> None:
         python,
         "install",
         "--no-compile",
-        f"{wheel}[{','.join(extras)}]" if extras else wheel,
+        f"{wheel}[{','.join(extras)}]",
         *options.also,
     )
     # Nothing was compiled at install. Without stored bytecode, each process would compile JAX anew.
