@@ -3,6 +3,7 @@ project(jaxplug LANGUAGES CXX)
 
 option(JAXPLUG_BUILD_MODULE "Build the Python module" ON)
 option(JAXPLUG_BUILD_TESTS "Build the engine's own tests" OFF)
+option(JAXPLUG_BUILD_CUDA "Build the CUDA engine" ${LINUX})
 option(JAXPLUG_AVX512 "Build the AVX-512 code; without it, AVX2 code runs in its place" ON)
 set(JAXPLUG_CUDA_ARCHS "" CACHE STRING "Such as 80,90, or all; by default the GPUs present, or 90")
 set(JAXPLUG_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
@@ -21,12 +22,16 @@ if(JAXPLUG_SANITIZE)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
-             OPTIONAL_COMPONENTS Development.SABIModule)
+if(JAXPLUG_BUILD_MODULE)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+               OPTIONAL_COMPONENTS Development.SABIModule)
+elseif(JAXPLUG_BUILD_CUDA)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+endif()
 find_package(Threads REQUIRED)
 include(cmake/PythonPackages.cmake)
 include(cmake/CpuEngine.cmake)
-if(LINUX)
+if(JAXPLUG_BUILD_CUDA)
   include(cmake/CudaEngine.cmake)
 endif()
 

@@ -8,6 +8,7 @@ import pytest
 
 import jaxplug as jp
 from jaxplug._core import gpus
+from tests.ops.every import OPERATIONS, inputs, with_gradients
 
 
 def as_on_a_t4(f, *args):
@@ -26,6 +27,21 @@ def test_transforms(name):
     results = as_on_a_t4(lambda x: [getattr(jp.fft, name)(x, *case) for case in cases], x)
     for result, case in zip(results, cases, strict=True):
         np.testing.assert_allclose(result, getattr(np.fft, name)(x, *case), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_operation_and_its_gradient(name):
+    ours, plain = map(with_gradients, OPERATIONS[name])
+    for result, expected in zip(
+        as_on_a_t4(ours, *inputs()), jax.jit(plain)(*inputs()), strict=True
+    ):
+        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).max())
+
+
+def test_a_symbolic_length_is_refused():
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    with pytest.raises(NotImplementedError, match="Export for one length"):
+        jp.export(jp.fft.rfft, spec, platforms="cuda", arch="sm_75")
 
 
 def test_explain_gives_the_reason():

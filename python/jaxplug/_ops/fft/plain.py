@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxplug._core import paths
-from jaxplug._core.dims import Dim
+from jaxplug._core.dims import Dim, is_static
 from jaxplug._ops.fft.dtypes import working_dtype
 from jaxplug._ops.fft.primitives import Kind, axis_by_axis, fft_p, fft_type, fftn_p
 
@@ -21,6 +21,11 @@ _NORMS = {
 def _transform(
     x: jax.Array, *, kind: Kind, axis: int, n: Dim, inverse: bool, scale: str, **_: Any
 ) -> jax.Array:
+    if not is_static((n,)):
+        raise NotImplementedError(
+            f"a GPU older than sm_80 gets JAX's own FFT, which takes no symbolic length such as "
+            f"{n}. Export for one length, or leave that GPU out of arch."
+        )
     result = fft_type(jax.typeof(x), kind=kind, axis=axis, n=n)
     if 0 in x.shape:
         return jnp.zeros(result.shape, result.dtype)
