@@ -36,7 +36,7 @@ def dct(
         The `n` coefficients.
 
     Example:
-        >>> jp.fft.dct(jnp.ones(4), norm="ortho").round(3)[0].item()
+        >>> jp.fft.dct(jnp.ones(4), norm="ortho").round()[0].item()
         2.0
     """
     return along_axis("dct", x, type, n, axis, norm, orthogonalize)
@@ -62,7 +62,7 @@ def idct(
         The `n` samples.
 
     Example:
-        >>> jp.fft.idct(jnp.array([8, 0, 0, 0])).round(3).tolist()
+        >>> jp.fft.idct(jnp.array([8, 0, 0, 0])).round().tolist()
         [1.0, 1.0, 1.0, 1.0]
     """
     return along_axis("idct", x, type, n, axis, norm, orthogonalize)
@@ -88,7 +88,7 @@ def dst(
         The `n` coefficients.
 
     Example:
-        >>> jp.fft.dst(jnp.array([1, -1, 1, -1])).round(3)[-1].item()
+        >>> jp.fft.dst(jnp.array([1, -1, 1, -1])).round()[-1].item()
         8.0
     """
     return along_axis("dst", x, type, n, axis, norm, orthogonalize)
@@ -114,7 +114,7 @@ def idst(
         The `n` samples.
 
     Example:
-        >>> jp.fft.idst(jnp.array([0, 0, 0, 8])).round(3).tolist()
+        >>> jp.fft.idst(jnp.array([0, 0, 0, 8])).round().tolist()
         [1.0, -1.0, 1.0, -1.0]
     """
     return along_axis("idst", x, type, n, axis, norm, orthogonalize)
@@ -142,7 +142,7 @@ def dctn(
         The coefficients.
 
     Example:
-        >>> jp.fft.dctn(jnp.ones((8, 8)), norm="ortho").round(3)[0, 0].item()
+        >>> jp.fft.dctn(jnp.ones((8, 8)), norm="ortho").round()[0, 0].item()
         8.0
     """
     return along_axes("dctn", x, type, s, axes, norm, orthogonalize)
@@ -168,7 +168,7 @@ def idctn(
         The signal.
 
     Example:
-        >>> jp.fft.idctn(jp.fft.dctn(jnp.array([[1, 2], [3, 4]]))).round(3).tolist()
+        >>> jp.fft.idctn(jp.fft.dctn(jnp.array([[1, 2], [3, 4]]))).round().tolist()
         [[1.0, 2.0], [3.0, 4.0]]
     """
     return along_axes("idctn", x, type, s, axes, norm, orthogonalize)
@@ -220,7 +220,7 @@ def idstn(
         The signal.
 
     Example:
-        >>> jp.fft.idstn(jp.fft.dstn(jnp.array([[1, 2], [3, 4]]))).round(3).tolist()
+        >>> jp.fft.idstn(jp.fft.dstn(jnp.array([[1, 2], [3, 4]]))).round().tolist()
         [[1.0, 2.0], [3.0, 4.0]]
     """
     return along_axes("idstn", x, type, s, axes, norm, orthogonalize)

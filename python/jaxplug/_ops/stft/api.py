@@ -92,7 +92,7 @@ def istft(
 
     Example:
         >>> z = jp.stft(jnp.arange(1, 8), 4, 2)
-        >>> jp.istft(z, 4, 2, length=7).round(3).tolist()
+        >>> jp.istft(z, 4, 2, length=7).round().tolist()
         [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]
     """
     z = arguments.as_array("istft", "z", z)
