@@ -1,11 +1,11 @@
-"""Transforms and convolutions in single precision, on arrays far larger than the GPU's cache.
+"""Transforms along one axis in single precision, on arrays far larger than the GPU's cache.
 
 JAX runs cuFFT, which takes a plain forward transform at the speed of memory. The gains come from
-doing the scaling, the transposition, the padding and the filter product in the same pass.
+doing the scaling, the transposition and the padding in the same pass.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import harness
 import jax
@@ -41,39 +41,6 @@ def transform(
     return Compare(work, Call(ours, x), [Peer("jnp.fft", theirs, x, target=target)], point=point)
 
 
-def causal(x: jax.Array, k: jax.Array) -> jax.Array:
-    return jp.fftconvolve(x, k, mode="causal", axes=-1)
-
-
-def causal_in_jax(x: jax.Array, k: jax.Array) -> jax.Array:
-    n = 2 * x.shape[-1]
-    return jnp.fft.irfft(jnp.fft.rfft(x, n) * jnp.fft.rfft(k, n), n)[..., : x.shape[-1]]
-
-
-def with_gradients(f: Callable[..., jax.Array]) -> Callable[..., tuple[jax.Array, ...]]:
-    def both(x: jax.Array, k: jax.Array, cotangent: jax.Array) -> tuple[jax.Array, ...]:
-        y, pull_back = jax.vjp(f, x, k)
-        return y, *pull_back(cotangent)
-
-    return both
-
-
-def convolutions(batch: int, length: int, target: float) -> Iterator[Compare]:
-    shape = (batch, 768, length)
-    x, k = normal(shape, jnp.float32), normal((1, 768, length), jnp.float32, 1)
-    yield Compare(
-        f"causal convolution {shape}",
-        Call(jax.jit(causal), x, k),
-        [Peer("jnp.fft", jax.jit(causal_in_jax), x, k, target=target)],
-    )
-    arguments = x, k, normal(shape, jnp.float32, 2)
-    yield Compare(
-        f"causal convolution {shape}, forward and backward",
-        Call(jax.jit(with_gradients(causal)), *arguments),
-        [Peer("jnp.fft", jax.jit(with_gradients(causal_in_jax)), *arguments, target=2.5)],
-    )
-
-
 def cuda() -> Iterator[Compare]:
     for n in (1024, 16384, 65536, 2**20):
         yield transform("fft", (POINTS // n, n), 0.97)
@@ -85,13 +52,10 @@ def cuda() -> Iterator[Compare]:
     yield transform("ifft", (POINTS // 65536, 65536))
     yield transform("rfft", (65536, 1024), 0.97)
     yield transform("irfft", (65536, 513), 2)
-    yield from convolutions(64, 1024, 5)
-    yield from convolutions(16, 4096, 4)
-    yield from convolutions(4, 16384, 2.5)
     for n in SWEEP:
         point = Point("ifft of 2^24 points in all", "length", n)
         yield transform("ifft", (2**24 // n, n), point=point)
 
 
 if __name__ == "__main__":
-    harness.main("FFT and convolution on the GPU", cuda=cuda)
+    harness.main("FFT on the GPU", cuda=cuda)
