@@ -8,7 +8,7 @@
 #include "xla_plugin/ops/convolve/cuda/run.h"
 #include "xla_plugin/ops/fft/cuda/run.h"
 #include "xla_plugin/ops/fft/kernels/pass.h"
-#include "xla_plugin/ops/fft/kernels/plane_pass.h"
+#include "xla_plugin/ops/fft/kernels/unrolled.h"
 
 namespace jaxplug::testing {
 namespace {
@@ -21,8 +21,7 @@ alignas(256) char x[256], y[256], work[256];
 CUstream make_fft_context(int capability = 90) {
   install_recording_driver();
   const FakeKernel idle{{sizeof(gpu_fft::Pass)}, [](auto&&...) {}};
-  for (const char* name : {"fft_single", "fft_single_wide", "fft_double", "fft_plain",
-                           "fft_plain_wide", "convolve_double"}) {
+  for (const char* name : {"fft_single", "fft_single_wide", "fft_double", "convolve_double"}) {
     define_module(name, {{{name, idle}}, {}});
   }
   const FakeKernel planes{{sizeof(gpu_fft::PlanePass)}, [](auto&&...) {}};
@@ -30,6 +29,10 @@ CUstream make_fft_context(int capability = 90) {
                            "fft_plane_wide_sm90a", "fft_plane_double_sm90a"}) {
     define_module(name, {{{name, planes}}, {}});
   }
+  FakeModule unrolled;
+#define ADD_KERNEL(name, ...) unrolled.kernels[#name] = planes;
+  JAXPLUG_UNROLLED_PLANES(ADD_KERNEL)
+  define_module("fft_unrolled_sm90a", unrolled);
   return make_context(capability);
 }
 

@@ -4,6 +4,7 @@
 
 #include "xla_plugin/core/error.h"
 #include "xla_plugin/ops/convolve/cuda/plan.h"
+#include "xla_plugin/ops/fft/cuda/fftn_plan.h"
 #include "xla_plugin/ops/fft/cuda/plan.h"
 #include "xla_plugin/ops/matmul/cuda/plan.h"
 #include "xla_plugin/ops/matmul/decode.h"
@@ -62,6 +63,16 @@ EXPORTED const char* fft_refusal(const Gpu& gpu, const Described& x, const Descr
   return refusal(gpu, [&](IdleRunner& runner) {
     run_fft(runner, make_fft_problem(x, y, 1, n, false, "1"), first, in_place ? first : second,
             {work, scratch});
+  });
+}
+
+// Along all axes but the first. The signal's shape gives the lengths.
+EXPORTED const char* fftn_refusal(const Gpu& gpu, const Described& x, const Described& y,
+                                  int64_t in_place, int64_t scratch) {
+  return refusal(gpu, [&](IdleRunner& runner) {
+    const Array signal = is_complex(Array(y).dtype) ? x : y;
+    run_fftn(runner, make_fftn_problem(x, y, 1, signal.shape.subspan(1), true, "1/n"), first,
+             in_place ? first : second, {work, scratch});
   });
 }
 

@@ -101,6 +101,34 @@ def test_every_transform_fits(gpu):
 
 @every_gpu
 @pytest.mark.usefixtures("x64")
+def test_every_transform_of_several_axes_fits(gpu):
+    rng = random.Random(gpu)
+    called = 0
+    for _ in range(200):
+        kind, precision, outer = (
+            rng.choice(["fft", "rfft", "irfft"]),
+            rng.choice([32, 64]),
+            size(rng, 5),
+        )
+        lengths = [length(rng, 14) for _ in range(rng.choice([2, 2, 3]))]
+        x, y = (
+            array.update(shape=(outer, *lengths[:-1], array.shape[1]))
+            for array in fft_arrays(kind, precision, outer, lengths[-1], 1)
+        )
+        if not cuda_scratch.fits_one_call(x, y, 1, lengths):
+            continue
+        called += 1
+        in_place = kind == "fft" and cuda_scratch.may_alias(x, x.ndim - 1, lengths[-1])
+        least = x.size * x.dtype.itemsize if kind == "irfft" else 0
+        assert least <= cuda_scratch.fftn_bytes(x, y, 1) * outer <= least * 9 / 8
+        assert ask("fftn_refusal", gpu, x, y, in_place, least) is None, (x, y)
+        if least:
+            assert b"scratch has" in ask("fftn_refusal", gpu, x, y, False, least - 1)
+    assert called > 80
+
+
+@every_gpu
+@pytest.mark.usefixtures("x64")
 def test_every_convolution_fits(gpu):
     rng = random.Random(gpu)
     a, b = jax.export.symbolic_shape("a, b")

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.fft
 
 import jaxplug as jp
 from tests.ops.fft.programs import temporary_bytes
@@ -43,6 +44,45 @@ def test_inverses_of_every_smooth_length(missing):
     results = jax.jit(lambda xs: list(map(jp.fft.ifft, xs, lengths)))(inputs)
     for n, x, y in zip(lengths, inputs, results, strict=True):
         assert_close(y, np.fft.ifft(widen(x), n), n)
+
+
+# Planes in a block and in clusters; two passes; cuFFT; paired rows; and three axes.
+SEVERAL_AXES = [
+    (1001, 8, 6), (333, 32, 32), (200, 64, 64), (150, 96, 100), (140, 128, 128), (40, 256, 256),
+    (12, 360, 240), (3, 1024, 1024), (1, 4096, 600), (1, 256, 256), (7, 243, 243), (2, 67, 34),
+    (1, 100, 120, 90), (3, 17, 64, 64),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
+def test_each_path_along_several_axes(name, real, x64):
+    for outer, *lengths in SEVERAL_AXES:
+        last = lengths[-1] // 2 + 1 if name == "irfftn" else lengths[-1]
+        x = signal((outer, *lengths[:-1], last), input_dtype(name, real))
+        expected = getattr(scipy.fft, name)(x.astype(np.result_type(x, np.float64)), lengths)
+        on_device = jnp.asarray(x)
+        assert_close(getattr(jp.fft, name)(on_device, lengths), expected, (outer, *lengths))
+        np.testing.assert_array_equal(on_device, x)
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 15), (3, 10, 15), (3, 5, 7, 9), (300, 243, 243)])
+def test_a_nan_stays_in_its_own_transform(shape):
+    x = jnp.ones(shape).at[1].set(np.nan)
+    has_nan = jnp.isnan(jp.fft.rfftn(x, shape[1:])).reshape(len(x), -1).any(axis=1)
+    assert np.flatnonzero(has_nan).tolist() == [1]
+
+
+@pytest.mark.parametrize("shape", [(40, 256, 256), (1, 512, 2048), (2, 48, 50)])
+def test_graph_replay_of_planes(shape):
+    def round_trip(x):
+        bins = jp.fft.ifft2(jp.fft.fft2(jp.fft.rfft2(x)))
+        return jp.fft.irfft2(bins)
+
+    f = jax.jit(lambda x: round_trip(round_trip(x)), compiler_options=GRAPHS)
+    for seed in range(3):
+        x = signal(shape, np.float32, seed)
+        assert_close(f(x), x)
 
 
 def round_trips(x, n, k):

@@ -110,7 +110,7 @@ def test_random_planes(gpu):
         bits = rng.choice([(7, 7), (7, 7), (9, 4), (4, 9), (3, 5, 5)])
         lengths = [draw_smooth_length(rng, each - 1) * rng.choice([1, 2, 2, 2]) for each in bits]
         if rng.random() < 0.15:
-            lengths[rng.randrange(len(bits))] = rng.choice([17, 38, 67])
+            lengths[rng.randrange(len(bits))] = rng.choice([1, 17, 38, 67])
         options = {
             "outer": draw_length(rng, 5 if np.prod(lengths) < 500 else 2),
             "inner": rng.choice([1, 1, 1, 1, 3]),
@@ -125,3 +125,27 @@ def test_random_planes(gpu):
 def test_planes_in_a_cluster(name):
     cases = [planes(name, 64, 128, outer=2), planes(name, 48, 72, outer=2, real=np.float64)]
     check(TINY_HOPPER, cases)
+
+
+def test_unrolled_kernels():
+    """A large GPU takes these for small arrays."""
+    cases = [line("ifft", 2**bits, inner=5) for bits in range(6, 13)]
+    cases += [line("irfft", 2**bits, outer=3) for bits in range(7, 11)]
+    cases += [planes(name, n, n) for name in ("ifftn", "rfftn") for n in (64, 128)]
+    check(H100, cases)
+    check(Gpu(sm_count=1), [planes(name, 256, 256) for name in ("ifftn", "rfftn", "irfftn")])
+
+
+def test_the_spectrum_of_large_real_planes_is_padded():
+    check(L4, [planes("irfftn", 64, 512, outer=2), planes("irfftn", 48, 300, real=np.float64)])
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 5, 243), (4, 6, 35), (2, 3, 3), (5, 2, 11 * 13), (2, 7, 525)]
+)
+def test_real_rows_of_odd_length_pair_only_within_their_plane(shape):
+    x = signal(shape, np.float32)
+    x[1] = np.nan
+    result = np.asarray(on_simulated_gpu(jp.fft.rfft2, x)(x))
+    assert np.isnan(result[1]).all()
+    assert_close(np.delete(result, 1, 0), np.fft.rfft2(np.delete(x, 1, 0).astype(float)))

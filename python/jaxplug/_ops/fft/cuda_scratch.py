@@ -64,8 +64,15 @@ def fits_one_call(x: ShapedArray, y: ShapedArray, axis: int, lengths: Sequence[D
 
 
 def fftn_bytes(x: ShapedArray, y: ShapedArray, axis: int) -> Dim:
-    """A real result cannot hold the spectrum between two passes."""
-    return 0 if is_complex(y) else math.prod(x.shape[axis:]) * _point_bytes(x)
+    """A real result cannot hold the spectrum between two passes, so it needs the size of `x`.
+
+    Large planes are faster with a little more, which pads their rows to whole cache lines.
+    """
+    if is_complex(y):
+        return 0
+    *others, row = x.shape[axis:]
+    row *= _point_bytes(x)
+    return math.prod(others) * (cdiv(row, 128) * 128 if len(others) == 1 and row > 1024 else row)
 
 
 def convolve_bytes(

@@ -71,11 +71,12 @@ class Plan {
  public:
   static constexpr int64_t kBudget = 64;
 
-  Plan(const Library& library, Type type, long long n, long long batch) : library_(library) {
+  Plan(const Library& library, Type type, Shape lengths, long long batch) : library_(library) {
+    std::vector<long long> n(lengths.begin(), lengths.end());
     created_ = library.create(&handle_) == 0;
     planned_ = created_ && library.set_auto_allocation(handle_, 0) == 0 &&
-               library.make_plan(handle_, 1, &n, nullptr, 1, 0, nullptr, 1, 0, type, batch,
-                                 &work_bytes_) == 0;
+               library.make_plan(handle_, n.size(), n.data(), nullptr, 1, 0, nullptr, 1, 0, type,
+                                 batch, &work_bytes_) == 0;
   }
   ~Plan() {
     if (created_) library_.destroy(handle_);
@@ -104,18 +105,18 @@ class Plan {
 
 }  // namespace
 
-bool try_cufft(DeviceRunner& runner, const FftProblem& problem, const void* x, void* y,
+bool try_cufft(DeviceRunner& runner, const FftnProblem& problem, const void* x, void* y,
                Scratch scratch) {
   static const std::optional<Library> library = open_library();
   if (!library) return false;
   const cuda::Stream& stream = runner.stream;
   const bool real = problem.kind == FftKind::kRealToComplex;
   const Type type = problem.precision == DType::kF32 ? (real ? kR2C : kC2C) : (real ? kD2Z : kZ2Z);
-  auto& cache =
-      stream.context().state<cuda::ResourceCache<std::tuple<Type, int64_t, int64_t>, Plan>>();
-  const auto plan =
-      cache.get(stream.context(), runner.stage, {type, problem.n, problem.outer},
-                [&] { return std::make_unique<Plan>(*library, type, problem.n, problem.outer); });
+  using Key = std::tuple<Type, std::vector<int64_t>, int64_t>;
+  auto& cache = stream.context().state<cuda::ResourceCache<Key, Plan>>();
+  const auto plan = cache.get(
+      stream.context(), runner.stage, {type, problem.lengths, problem.outer},
+      [&] { return std::make_unique<Plan>(*library, type, problem.lengths, problem.outer); });
   runner.references.push_back(plan);  // Even if it is of no use, or executing would plan again.
   if (!plan->fits(scratch)) return false;
   if (runner.stage == cuda::Stage::kExecute) {

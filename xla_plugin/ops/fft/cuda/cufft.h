@@ -6,9 +6,10 @@
 
 namespace jaxplug::gpu_fft {
 
-// Runs an unscaled, unpadded transform of contiguous lines from complex or real data. Returns false
-// and does nothing if cuFFT is missing, cannot plan it, or wants more work area than the scratch.
-bool try_cufft(DeviceRunner& runner, const FftProblem& problem, const void* x, void* y,
+// Runs an unscaled transform of complex or real data along its last one, two or three axes. Returns
+// false and does nothing if cuFFT is missing, cannot plan it, or wants more work area than the
+// scratch.
+bool try_cufft(DeviceRunner& runner, const FftnProblem& problem, const void* x, void* y,
                Scratch scratch);
 
 }  // namespace jaxplug::gpu_fft

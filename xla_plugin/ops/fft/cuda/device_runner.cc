@@ -51,10 +51,6 @@ const cuda::Function& find_function(cuda::Context& context, const Launch& launch
       return only_kernel_of(single ? kernels::fft_single : kernels::fft_double);
     case Kernel::kWideTransform:
       return only_kernel_of(kernels::fft_single_wide);
-    case Kernel::kPlainTransform:
-      return only_kernel_of(kernels::fft_plain);
-    case Kernel::kWidePlainTransform:
-      return only_kernel_of(kernels::fft_plain_wide);
     case Kernel::kClusterTransform:
       return only_kernel_of(kernels::fft_cluster_sm90a);
     case Kernel::kConvolution:
@@ -70,6 +66,8 @@ const cuda::Function& find_function(cuda::Context& context, const Launch& launch
 }
 
 const cuda::EmbeddedBinary& find_binary(const PlaneLaunch& launch) {
+  if (launch.unrolled != nullptr) return kernels::fft_unrolled_sm90a;
+  if (launch.paired) return kernels::fft_plane_paired;
   const bool alone = launch.cluster == 1;
   if (launch.precision == DType::kF64) {
     return alone ? kernels::fft_plane_double : kernels::fft_plane_double_sm90a;
@@ -107,7 +105,8 @@ void DeviceRunner::launch(const Launch& launch, const Pass& pass) {
 
 void DeviceRunner::launch_planes(const PlaneLaunch& launch, const PlanePass& pass) {
   const cuda::EmbeddedBinary& binary = find_binary(launch);
-  const cuda::Function& function = stream.context().function(binary, binary.name);
+  const cuda::Function& function =
+      stream.context().function(binary, launch.unrolled != nullptr ? launch.unrolled : binary.name);
   if (stage == cuda::Stage::kInitialize) return;
   stream.launch(function,
                 {.grid = launch.blocks,
@@ -117,7 +116,7 @@ void DeviceRunner::launch_planes(const PlaneLaunch& launch, const PlanePass& pas
                 pass);
 }
 
-bool DeviceRunner::try_cufft(const FftProblem& problem, const void* x, void* y, Scratch scratch) {
+bool DeviceRunner::try_cufft(const FftnProblem& problem, const void* x, void* y, Scratch scratch) {
   return gpu_fft::try_cufft(*this, problem, x, y, scratch);
 }
 

@@ -14,7 +14,7 @@ class DeviceRunner : public Runner {
   void launch(const Launch& launch, const Pass& pass) override;
   void launch_planes(const PlaneLaunch& launch, const PlanePass& pass) override;
   void zero(void* destination, size_t bytes) override;
-  bool try_cufft(const FftProblem& problem, const void* x, void* y, Scratch scratch) override;
+  bool try_cufft(const FftnProblem& problem, const void* x, void* y, Scratch scratch) override;
 
   const cuda::Stream& stream;
   const cuda::Stage stage;

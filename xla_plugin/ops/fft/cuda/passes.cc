@@ -43,14 +43,6 @@ bool is_dense(const Signal& signal) {
   return std::abs(signal.stride) == 1 && (signal.format == Format::kComplex || folded);
 }
 
-// Whether every line is n complex numbers as they stand, within the reach of 32-bit offsets.
-bool is_plain(const Signal& signal, int64_t n) {
-  const bool whole_lines = signal.step == 1 && signal.part_step == 0 && signal.hop == 0 &&
-                           signal.origin == 0 && signal.skip == 0 && signal.length >= n;
-  return whole_lines && signal.format == Format::kComplex &&
-         signal.weights.kind == Weights::kNone && std::abs(signal.stride) <= INT32_MAX / n;
-}
-
 // Whether the lines along `axis` lie closer together than the points of one line.
 bool is_across(const Signal& signal, int64_t offset, const Axis& axis) {
   const int64_t slots = axis.stride.part * (signal.hop + signal.part_step * signal.spread);
@@ -206,7 +198,6 @@ void Passes::run(Work work, int64_t n, const LineSet& batch, const Signal& sourc
         .max_lines = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(spread, 1024))),
         .shared_memory = runner_.shared_memory,
         .dense = is_dense(source) && is_dense(sink),
-        .plain = is_plain(source, n) && is_plain(sink, n),
         .cluster = cluster,
     });
     Pass pass{tiling.tile, grid, source, sink, runner_.table(twiddle_key(tiling.tile, precision_)),

@@ -166,8 +166,6 @@ class FftPlan {
   Signal sink_;
 };
 
-}  // namespace
-
 bool prefers_cufft(const Runner& runner, const FftProblem& problem) {
   // At odd lengths cuFFT transforms real lines in pairs, so a NaN would spread to its neighbour.
   const bool plain_real =
@@ -179,22 +177,41 @@ bool prefers_cufft(const Runner& runner, const FftProblem& problem) {
   if (runner.has_clusters && single && !plain_real && problem.n > 16384 &&
       cluster_size(problem.n) > 0)
     return false;
-  // Past its largest butterfly it falls back on Bluestein's algorithm, in several kernels.
-  int64_t rest = problem.n;
-  for (int factor = 2; factor <= 127 && rest > 1; ++factor) {
-    while (rest % factor == 0) rest /= factor;
+  return has_cufft_butterflies(problem.n);
+}
+
+bool try_plane_kernel(Runner& runner, const FftProblem& problem, const void* x, void* y) {
+  const std::optional<Planes> planes = as_planes(problem);
+  if (!use_planes || !planes || !are_aligned(x, y, problem.precision)) return false;
+  const auto plan = plan_planes(runner, *planes);
+  if (!plan) return false;
+  // Columns so long that a tile holds under a sector of them are faster in two passes.
+  const int64_t sector = std::min(planes->columns, 32 / complex_bytes(problem.precision));
+  if (problem.n > kMaxColumn && plan->layout.tiling.width < sector) return false;
+  transform_planes(runner, *planes, plan->layout, x, y, problem.inverse, problem.scale);
+  return true;
+}
+
+}  // namespace
+
+bool has_cufft_butterflies(int64_t n) {
+  for (int factor = 2; factor <= 127 && n > 1; ++factor) {
+    while (n % factor == 0) n /= factor;
   }
-  return rest == 1;
+  return n == 1;
+}
+
+bool try_rows_in_cufft(Runner& runner, const FftProblem& problem, const void* x, void* y,
+                       Scratch scratch) {
+  if (!prefers_cufft(runner, problem)) return false;
+  const FftnProblem rows{problem.kind, problem.precision, problem.inverse, 1, problem.outer, 1,
+                         {problem.n}};
+  return runner.try_cufft(rows, x, y, scratch);
 }
 
 void run_fft(Runner& runner, const FftProblem& problem, const void* x, void* y, Scratch scratch) {
   if (problem.outer == 0 || problem.inner == 0) return;
-  const std::optional<Planes> planes = as_planes(problem);
-  if (use_planes && planes && are_aligned(x, y, problem.precision)) {
-    if (const auto plan = plan_planes(runner, *planes)) {
-      return transform_planes(runner, *planes, plan->layout, x, y, problem.inverse, problem.scale);
-    }
-  }
+  if (try_plane_kernel(runner, problem, x, y)) return;
   FftPlan(runner, problem, x, y, scratch).run();
 }
 

@@ -240,7 +240,9 @@ class Placement {
     add({.size = tiling_.planes,
          .shared = plane_,
          .line = touches,
-         .global = pitch * planes_.rows});
+         .global = first  ? planes_.source_stride()
+                   : last ? planes_.sink_stride()
+                          : 0});
     return items;
   }
 
@@ -306,7 +308,7 @@ Padding choose_padding(const Planes& planes, const PlaneTiling& tiling,
 }
 
 PlaneEnd make_end(const Items& items) {
-  return {.rank_stride = items.rank.global,
+  return {.rank_stride = static_cast<uint32_t>(items.rank.global),
           .offset = items.weighting([](const Digit& digit) { return digit.global; }),
           .jump = static_cast<uint32_t>(items.own.global),
           .line = items.weighting([](const Digit& digit) { return digit.line; })};

@@ -19,7 +19,14 @@ struct Planes {
   bool down;    // Whether each column is transformed.
   bool across;  // Whether each row is.
   int64_t count, rows, columns;
-  int64_t source_pitch, sink_pitch;  // Between rows. Planes lie `rows` times that apart.
+  int64_t source_pitch, sink_pitch;  // Between rows.
+  int64_t unread_rows = 0;           // After each plane of the source.
+  // If not 0, each row is a pair of real ones with `columns` samples, from planes of this many real
+  // rows. The source's pitch then counts reals.
+  int64_t paired_rows = 0;
+
+  int64_t source_stride() const { return (rows + unread_rows) * source_pitch; }
+  int64_t sink_stride() const { return rows * sink_pitch; }
 
   bool is_real() const { return kind != FftKind::kComplexToComplex; }
   auto operator<=>(const Planes&) const = default;
@@ -35,7 +42,7 @@ struct PlaneTiling {
   int width = 0;   // Its columns: all, if the rows are transformed.
   int cluster = 1;
   int threads = 0;
-  int prefetch = 0;  // How many tiles ahead.
+  int prefetch = 0;  // How many tiles ahead, if any.
 
   bool is_wide() const;  // Whether it needs the kernel for large radices.
 };

@@ -17,13 +17,7 @@ struct PlanePlan {
 // cached.
 std::shared_ptr<const PlanePlan> plan_planes(const Runner& gpu, const Planes& planes);
 
-// Every tiling worth trying, with its estimated time, the fastest first.
+// KNOB
 std::vector<std::pair<double, PlaneTiling>> rank_tilings(const Runner& gpu, const Planes& planes);
-
-// Lays it out with as much padding as costs no resident block.
-std::optional<PlaneLayout> lay_out(const Runner& gpu, const Planes& planes,
-                                   const PlaneTiling& tiling);
-
-int resident_blocks(const Runner& gpu, const Planes& planes, const PlaneTiling& tiling);
 
 }  // namespace jaxplug::gpu_fft

@@ -1,8 +1,8 @@
 #include "xla_plugin/ops/fft/cuda/planes.h"
 
-namespace jaxplug::gpu_fft {
+#include "xla_plugin/ops/fft/cuda/plane_cost.h"
 
-int prefetch_step = 64;  // KNOB
+namespace jaxplug::gpu_fft {
 
 namespace {
 
@@ -36,27 +36,37 @@ TableKey table_of(const Planes& planes, const PlaneStage& stage) {
 
 Prefetch make_prefetch(const Planes& planes, const PlaneTiling& tiling) {
   const int element = complex_bytes(planes.precision);
-  const int rows = tiling.planes * planes.rows;
   const int bins = tiling.width + (planes.kind == FftKind::kComplexToReal);
-  const int per_row = ceil_div(bins * element, prefetch_step);
-  return {tiling.prefetch, rows * per_row, prefetch_step, per_row, planes.source_pitch * element};
+  const int per_row = ceil_div(bins * element, Prefetch::kStep);
+  const int64_t pitch = planes.source_pitch * (planes.paired_rows > 0 ? element / 2 : element);
+  return {tiling.prefetch, static_cast<int>(tiling.planes * planes.rows * per_row), per_row, pitch};
 }
 
 }  // namespace
 
 std::optional<Planes> as_planes(const FftProblem& problem) {
-  const int64_t n = problem.n, inner = problem.inner, outer = problem.outer;
+  const int64_t n = problem.n, inner = problem.inner, given = problem.input_length;
   const bool to_real = problem.kind == FftKind::kComplexToReal;
-  if (problem.input_length != (to_real ? n / 2 + 1 : n)) return std::nullopt;
-  if (problem.kind == FftKind::kComplexToComplex) {
-    if (n < 2) return std::nullopt;
-    if (inner == 1) return Planes{problem.kind, problem.precision, false, true, outer, 1, n, n, n};
-    return Planes{problem.kind, problem.precision, true, false, outer, n, inner, inner, inner};
+  if (n < 2 || given < (to_real ? n / 2 + 1 : n)) return std::nullopt;
+  Planes planes{.kind = problem.kind,
+                .precision = problem.precision,
+                .down = inner > 1,
+                .across = inner == 1,
+                .count = problem.outer,
+                .rows = 1,
+                .columns = n,
+                .source_pitch = given,
+                .sink_pitch = n};
+  if (planes.is_real()) {
+    if (inner > 1 || n % 2 != 0 || n < 4 || (!to_real && given % 2 != 0)) return std::nullopt;
+    planes.columns = n / 2;
+    planes.source_pitch = to_real ? given : given / 2;
+    planes.sink_pitch = to_real ? n / 2 : n / 2 + 1;
+  } else if (planes.down) {
+    planes.rows = n, planes.unread_rows = given - n;
+    planes.columns = planes.source_pitch = planes.sink_pitch = inner;
   }
-  if (inner > 1 || n % 2 != 0 || n < 4) return std::nullopt;
-  const int64_t points = n / 2;
-  return Planes{problem.kind,     problem.precision, false, true, outer, 1, points,
-                points + to_real, points + !to_real};
+  return planes;
 }
 
 bool are_aligned(const void* x, const void* y, DType precision) {
@@ -69,16 +79,22 @@ void transform_planes(Runner& runner, const Planes& planes, const PlaneLayout& l
   const PlaneTiling& tiling = layout.tiling;
   PlanePass pass = layout.pass;
   const bool is_cut = tiling.width < planes.columns;
-  pass.lines = is_cut ? planes.columns : planes.count;
-  pass.lines_per_tile = is_cut ? tiling.width : tiling.planes;
-  pass.tiles = ceil_div(pass.lines, pass.lines_per_tile);
-  const auto place = [&](PlaneEnd& end, const void* data, int64_t pitch) {
+  const int64_t lines = is_cut ? planes.columns : planes.count;
+  const int lines_each = is_cut ? tiling.width : tiling.planes;
+  const int64_t tiles = ceil_div(lines, lines_each);
+  pass.tiles = std::max<int64_t>(tiles, 2);
+  pass.last_tile = tiles - 1;
+  pass.last_lines = lines % lines_each;
+  const auto place = [&](PlaneEnd& end, const void* data, int64_t stride) {
     end.data = const_cast<void*>(data);
-    end.outer_stride = planes.rows * pitch;
+    end.outer_stride = stride;
     end.tile_stride = is_cut ? tiling.width : tiling.planes * end.outer_stride;
   };
-  place(pass.source, x, planes.source_pitch);
-  place(pass.sink, y, planes.sink_pitch);
+  place(pass.source, x, planes.source_stride());
+  place(pass.sink, y, planes.sink_stride());
+  const bool leaves_a_row = planes.paired_rows % 2 != 0;
+  pass.pairs = {leaves_a_row ? planes.paired_rows / 2 + 1 : INT32_MAX,
+                static_cast<uint32_t>(tiling.planes)};
   pass.prefetch = make_prefetch(planes, tiling);
   if (planes.precision == DType::kF32) {
     pass.single = make_factors<float>(planes, pass, inverse, scale);
@@ -91,8 +107,9 @@ void transform_planes(Runner& runner, const Planes& planes, const PlaneLayout& l
       stage.twiddles = runner.table(table_of(planes, stage));
     }
   }
-  const int64_t tiles = pass.tiles.value * (is_cut ? planes.count : 1);
-  runner.launch_planes({planes.precision, tiling.is_wide(), tiles * tiling.cluster, tiling.threads,
+  const int64_t blocks = tiles * (is_cut ? planes.count : 1) * tiling.cluster;
+  runner.launch_planes({planes.precision, tiling.is_wide(), planes.paired_rows > 0,
+                        unrolled_kernel(runner, planes, tiling), blocks, tiling.threads,
                         layout.shared_memory, tiling.cluster},
                        pass);
 }

@@ -13,8 +13,8 @@ std::optional<Planes> as_planes(const FftProblem& problem);
 // Whether both buffers are aligned as complex numbers are.
 bool are_aligned(const void* x, const void* y, DType precision);
 
-// x and y must be aligned as complex numbers are. They may be one buffer, if each row is as long in
-// both.
+// x and y must be aligned as complex numbers are. They may be one buffer, if their strides are
+// the same.
 void transform_planes(Runner& runner, const Planes& planes, const PlaneLayout& layout,
                       const void* x, void* y, bool inverse, double scale);
 

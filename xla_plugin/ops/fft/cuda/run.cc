@@ -21,7 +21,7 @@ void fft(const cuda::Stream& stream, cuda::Stage stage, const FftProblem& proble
          void* y, Scratch scratch) {
   const std::tuple key(problem, scratch.bytes, x == y, x == nullptr);
   run_stage(stream, stage, key, [&](DeviceRunner& runner) {
-    if (prefers_cufft(runner, problem) && runner.try_cufft(problem, x, y, scratch)) return;
+    if (try_rows_in_cufft(runner, problem, x, y, scratch)) return;
     run_fft(runner, problem, x, y, scratch);
     // In place it may take other passes, and without addresses there is no telling.
     if (stage == cuda::Stage::kInitialize && x == nullptr && may_run_in_place(runner, problem)) {

@@ -25,6 +25,8 @@ struct PlanePass;
 struct PlaneLaunch {
   DType precision;
   bool wide;
+  bool paired;
+  const char* unrolled;  // The name of a kernel for just these stages, or null.
   int64_t blocks;
   int threads;
   int shared_memory;
@@ -44,7 +46,7 @@ class Runner {
   virtual void zero(void* destination, size_t bytes) = 0;
 
   // See cufft.h.
-  virtual bool try_cufft(const FftProblem&, const void*, void*, Scratch) { return false; }
+  virtual bool try_cufft(const FftnProblem&, const void*, void*, Scratch) { return false; }
 
   const int shared_memory;  // The most that a block may have.
   const int sm_count;

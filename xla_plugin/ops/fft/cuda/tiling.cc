@@ -92,9 +92,6 @@ Factors factorize(const TileRequest& request) {
   Factors best;
   if (request.cluster > 1) {
     FactorSearch<ClusterTransform>(request, Kernel::kClusterTransform, 0, best);
-  } else if (request.work == Work::kTransform && request.plain && single && is_smooth(request.n)) {
-    FactorSearch<NarrowTransform>(request, Kernel::kPlainTransform, 0, best);
-    FactorSearch<WidePlainTransform>(request, Kernel::kWidePlainTransform, kWidePenalty, best);
   } else if (request.work == Work::kTransform) {
     FactorSearch<NarrowTransform>(request, Kernel::kTransform, 0, best);
     if (single) FactorSearch<WideTransform>(request, Kernel::kWideTransform, kWidePenalty, best);

@@ -16,8 +16,6 @@ enum class Work { kTransform, kConvolution };
 enum class Kernel {
   kTransform,
   kWideTransform,
-  kPlainTransform,
-  kWidePlainTransform,
   kClusterTransform,
   kConvolution,
   kWideConvolution,
@@ -46,7 +44,6 @@ struct TileRequest {
   int max_lines;       // Fewer lines a block spread a small batch over the GPU.
   int shared_memory;
   bool dense;       // Whether both signals are direct and contiguous.
-  bool plain;       // Whether both are whole lines of complex numbers, with no weights.
   int cluster = 1;  // Blocks that share a line.
 
   auto operator<=>(const TileRequest&) const = default;

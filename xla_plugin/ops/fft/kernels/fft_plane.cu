@@ -1,3 +1,3 @@
 #include "xla_plugin/ops/fft/kernels/plane.cuh"
 
-JAXPLUG_PLANE_KERNEL(fft_plane, float, NarrowPlane, false, 64)
+JAXPLUG_PLANE_KERNEL(fft_plane, float, kAlone, 64, run<NarrowPlane>)

@@ -1,3 +1,3 @@
 #include "xla_plugin/ops/fft/kernels/plane.cuh"
 
-JAXPLUG_PLANE_KERNEL(fft_plane_double_sm90a, double, NarrowPlane, true, 128)
+JAXPLUG_PLANE_KERNEL(fft_plane_double_sm90a, double, kInCluster, 128, run<NarrowPlane>)

@@ -1,3 +1,3 @@
 #include "xla_plugin/ops/fft/kernels/plane.cuh"
 
-JAXPLUG_PLANE_KERNEL(fft_plane_sm90a, float, NarrowPlane, true, 64)
+JAXPLUG_PLANE_KERNEL(fft_plane_sm90a, float, kInCluster, 64, run<NarrowPlane>)

@@ -50,58 +50,90 @@ class Terms {
   uint32_t terms_[kPlaneTerms];
 };
 
-template <class T, class RadixList, bool kInCluster>
+template <class T, PlaneMode kMode>
 class PlaneBlock {
  public:
   using Value = Complex<T>;
+  static constexpr bool kInCluster = kMode == PlaneMode::kInCluster;
+  static constexpr bool kPaired = kMode == PlaneMode::kPaired;
 
   __device__ __forceinline__ PlaneBlock(const PlanePass& pass, void* shared)
       : pass_(pass), shared_(opaque(__cvta_generic_to_shared(shared))) {
     if constexpr (kInCluster) rank_ = cluster_rank(), index_ = cluster_index();
-    const auto [outer, tile] = pass.tiles.divide(index_);
-    lines_ = min(pass.lines - tile * pass.lines_per_tile, int64_t{pass.lines_per_tile});
+    const auto [outer, tile] = pass.tiles.divide_short(index_);
+    lines_ = tile == pass.last_tile ? pass.last_lines : 0;
     source_ = origin(pass.source, outer, tile) + rank_ * pass.source.rank_stride;
     sink_ = origin(pass.sink, outer, tile) + rank_ * pass.sink.rank_stride;
   }
 
+  // Runs any stages with these radices.
+  template <class RadixList>
   __device__ __forceinline__ void run() const {
-    // No block of a cluster may be written to before it runs, or read after it has ended.
-    if (exchanges(0)) cluster_arrive_relaxed();
-    cache_twiddles();
-    if (exchanges(0)) cluster_wait();
+    begin([&] {
+#pragma unroll 1
+      for (int s = 1 + threadIdx.x / 32; s < pass_.stage_count; s += blockDim.x / 32) {
+        cache_twiddles(pass_.stages[s], threadIdx.x % 32, 32);
+      }
+    });
     // One loop for the stages and their rounds, so that nothing is hoisted out of the inner one.
 #pragma unroll 1
     for (int s = 0, done = 0;;) {
-      run_item(s, done + threadIdx.x);
+      const PlaneStage& stage = pass_.stages[s];
+      const Role role{s == 0, s + 1 == pass_.stage_count, exchanges(s)};
+      with_item(stage, role, done + threadIdx.x, [&](const Item& item) {
+        if (stage.kind == PlaneStage::kRealBins) return real_bins(stage, item);
+        RadixList::select(stage.radix,
+                          [&](auto radix) { transform<radix.value>(stage, stage.kind, item); });
+      });
       done += blockDim.x;
-      if (done < pass_.stages[s].items) continue;
-      done = 0;
-      if (++s == pass_.stage_count) break;
-      if (s == 1) {
-        prefetch();
-        asm volatile("cp.async.wait_all;" ::: "memory");
-      }
-      if (exchanges(s - 1) || exchanges(s)) {
-        cluster_sync();
-      } else {
-        __syncthreads();
-      }
+      if (done < stage.items) continue;
+      if (role.last) break;
+      end_stage(s == 0, exchanges(s) || exchanges(s + 1));
+      done = 0, ++s;
     }
-    if (kInCluster && !exchanges(0)) cluster_arrive_relaxed(), cluster_wait();
+    end();
+  }
+
+  // Runs these stages, written as unrolled_code() gives them.
+  template <int... kCodes>
+  __device__ __forceinline__ void run_unrolled() const {
+    begin([&] {
+      int s = 0;
+      ((s > 0 && kCodes > 0 ? cache_twiddles(pass_.stages[s], threadIdx.x, blockDim.x) : void(),
+        ++s),
+       ...);
+    });
+    int s = 0;
+    (run_stage<kCodes>(s++, sizeof...(kCodes)), ...);
+    end();
   }
 
  private:
-  // One butterfly, or one run of pairs of bins.
-  struct Item {
+  struct Role {
     bool first, last, remote;
-    uint32_t shared;
-    uint32_t column;
-    Value* global;  // In the first and the last stage.
   };
 
-  static __device__ __forceinline__ Value* origin(const PlaneEnd& end, int64_t outer,
-                                                  int64_t tile) {
-    return static_cast<Value*>(end.data) + outer * end.outer_stride + tile * end.tile_stride;
+  // One butterfly, or one run of pairs of bins.
+  struct Item : Role {
+    uint32_t shared;
+    uint32_t column;
+    Value* global;     // In the first and the last stage.
+    bool has_partner;  // Whether a pair has its second row.
+  };
+
+  static __device__ __forceinline__ Value* origin(const PlaneEnd& end, uint32_t outer,
+                                                  uint32_t tile) {
+    return static_cast<Value*>(end.data) +
+           (uint64_t{outer} * end.outer_stride + uint64_t{tile} * end.tile_stride);
+  }
+
+  // The strides count as if every pair had both rows, and those of the source count reals.
+  __device__ __forceinline__ Value* paired_address(bool in_source, uint32_t tile, uint32_t missing,
+                                                   uint32_t offset) const {
+    const PlaneEnd& end = in_source ? pass_.source : pass_.sink;
+    const uint32_t row = in_source ? pass_.real.points : pass_.real.points / 2 + 1;
+    const uint64_t index = uint64_t{tile} * end.tile_stride + offset - uint64_t{missing} * row;
+    return reinterpret_cast<Value*>(static_cast<T*>(end.data) + (in_source ? index : 2 * index));
   }
 
   static __device__ __forceinline__ Value& at(uint32_t address) {
@@ -120,19 +152,62 @@ class PlaneBlock {
     }
   }
 
+  template <class CacheTwiddles>
+  __device__ __forceinline__ void begin(CacheTwiddles cache_twiddles) const {
+    // No block of a cluster may be written to before it runs.
+    if (exchanges(0)) cluster_arrive_relaxed();
+    cache_twiddles();
+    if (exchanges(0)) cluster_wait();
+  }
+
+  // Nor may it be read after it has ended.
+  __device__ __forceinline__ void end() const {
+    if (kInCluster && pass_.exchange.stage > 0) cluster_arrive_relaxed(), cluster_wait();
+  }
+
+  __device__ __forceinline__ void end_stage(bool is_first, bool across_cluster) const {
+    if (is_first) {
+      prefetch();
+      asm volatile("cp.async.wait_all;" ::: "memory");
+    }
+    if (kInCluster && across_cluster) {
+      cluster_sync();
+    } else {
+      __syncthreads();
+    }
+  }
+
+  template <int kCode>
+  __device__ __forceinline__ void run_stage(int s, int count) const {
+    const PlaneStage& stage = pass_.stages[s];
+    const bool first = s == 0, last = s + 1 == count;
+    const Role role{first, last, (first || last) && exchanges(s)};
+    int done = 0;
+#pragma unroll 1
+    do {
+      with_item(stage, role, done + threadIdx.x, [&](const Item& item) {
+        if constexpr (kCode == 0) {
+          real_bins(stage, item);
+        } else if constexpr (kCode > 0) {
+          transform<kCode>(stage, PlaneStage::kTwiddledButterfly, item);
+        } else {
+          transform<-kCode>(stage, PlaneStage::kButterfly, item);
+        }
+      });
+    } while ((done += blockDim.x) < stage.items);
+    if (!last) end_stage(first, role.remote || (s + 2 == count && exchanges(s + 1)));
+  }
+
   // Later stages would each wait for theirs: a cluster's barrier empties the L1 cache, and a small
   // launch never fills it.
-  __device__ __forceinline__ void cache_twiddles() const {
+  __device__ __forceinline__ void cache_twiddles(const PlaneStage& stage, int first,
+                                                 int step) const {
 #pragma unroll 1
-    for (int s = 1 + threadIdx.x / 32; s < pass_.stage_count; s += blockDim.x / 32) {
-      const PlaneStage& stage = pass_.stages[s];
-#pragma unroll 1
-      for (int i = threadIdx.x % 32; i < stage.cached; i += 32) {
-        const uint32_t to = shared_ + stage.cache + i * sizeof(Value);
-        const Value* from = static_cast<const Value*>(stage.twiddles) + i;
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from),
-                     "n"(sizeof(Value)));
-      }
+    for (int i = first; i < stage.cached; i += step) {
+      const uint32_t to = shared_ + stage.cache + i * sizeof(Value);
+      const Value* from = static_cast<const Value*>(stage.twiddles) + i;
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from),
+                   "n"(sizeof(Value)));
     }
   }
 
@@ -143,46 +218,73 @@ class PlaneBlock {
     const int ranks = kInCluster ? cluster_size() : 1;
     const uint32_t index = opaque(index_) + ahead.tiles_ahead;
     if (index * ranks >= gridDim.x) return;
-    const auto [outer, tile] = pass_.tiles.divide(index);
-    if ((tile + 1) * pass_.lines_per_tile > pass_.lines) return;
-    const char* source = reinterpret_cast<const char*>(origin(pass_.source, outer, tile));
+    const auto [outer, tile] = pass_.tiles.divide_short(index);
+    if (tile == pass_.last_tile && pass_.last_lines != 0) return;
+    const Value* first = origin(pass_.source, outer, tile);
+    if constexpr (kPaired) {
+      const auto [missing, pair] = pass_.pairs.per_plane.divide_short(tile * pass_.pairs.per_tile);
+      first = paired_address(true, tile, missing, 0);
+    }
+    const char* source = reinterpret_cast<const char*>(first);
 #pragma unroll 1
     for (int i = rank_ * blockDim.x + threadIdx.x; i < ahead.count; i += ranks * blockDim.x) {
       const auto [row, column] = ahead.per_row.divide(i);
-      const char* address = source + row * ahead.pitch + column * ahead.step;
+      const char* address = source + row * ahead.pitch + column * Prefetch::kStep;
       asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
     }
   }
 
-  __device__ __forceinline__ void run_item(int s, int number) const {
-    const PlaneStage& stage = pass_.stages[s];
+  // Calls body with the item of this number, if there is one.
+  template <class Body>
+  __device__ __forceinline__ void with_item(const PlaneStage& stage, Role role, int number,
+                                            Body body) const {
     bool exists = number < stage.items;
-    if (exchanges(s)) {
+    if (role.remote) {
       number += rank_ * stage.items;
       exists &= number < pass_.exchange.items;
     }
     const Terms terms(stage.numbering, number);
     const uint32_t place = terms.sum(stage.place) + rank_ * stage.place_per_rank;
-    Item item{s == 0,       s + 1 == pass_.stage_count,
-              exchanges(s), shared_ + (place & 0xffff) * uint32_t{sizeof(Value)},
-              place >> 16,  nullptr};
+    Item item{role, shared_ + (place & 0xffff) * uint32_t{sizeof(Value)}, place >> 16, nullptr};
     const auto locate = [&](const PlaneEnd& end, Value* tile) {
       item.global = tile + terms.sum(end.offset);
-      if (lines_ < pass_.lines_per_tile) exists &= terms.sum(end.line) < lines_;
+      if (lines_ != 0) exists &= terms.sum(end.line) < lines_;
     };
-    if (item.first) {
+    if (kPaired && (role.first || role.last)) {
+      const PlaneEnd& end = role.first ? pass_.source : pass_.sink;
+      const uint32_t line = terms.sum(end.line);
+      const auto [missing, pair] =
+          pass_.pairs.per_plane.divide_short(index_ * pass_.pairs.per_tile + line);
+      item.has_partner = pair + 1 != pass_.pairs.per_plane.value;
+      item.global = paired_address(role.first, index_, missing, terms.sum(end.offset));
+      if (lines_ != 0) exists &= line < lines_;
+    } else if (role.first) {
       locate(pass_.source, source_);
-    } else if (item.last) {
+    } else if (role.last) {
       locate(pass_.sink, sink_);
     }
-    if (!exists) return;
-    if (stage.kind == PlaneStage::kRealBins) return real_bins(stage, item);
-    RadixList::select(stage.radix, [&](auto radix) { transform<radix.value>(stage, item); });
+    if (exists) body(item);
   }
 
-  static __device__ __forceinline__ Value load(const Value* address) {
+  template <class Element>
+  static __device__ __forceinline__ Element load(const Element* address) {
     __builtin_assume(__isGlobal(address));
     return *address;
+  }
+
+  template <int R>
+  __device__ __forceinline__ void load_points(const Item& item, Value (&v)[R]) const {
+    if constexpr (kPaired) {
+      const T* sample = reinterpret_cast<const T*>(item.global);
+#pragma unroll
+      for (int r = 0; r < R; ++r, sample += pass_.source.jump) {
+        v[r] = {load(sample), item.has_partner ? load(sample + pass_.real.points) : 0};
+      }
+    } else {
+      const Value* point = item.global;
+#pragma unroll
+      for (int r = 0; r < R; ++r, point += pass_.source.jump) v[r] = load(point);
+    }
   }
 
   __device__ __forceinline__ Value signed_source(Value v) const {
@@ -204,13 +306,12 @@ class PlaneBlock {
   }
 
   template <int R>
-  __device__ __forceinline__ void transform(const PlaneStage& stage, const Item& item) const {
-    const bool twiddled = stage.kind == PlaneStage::kTwiddledButterfly;
+  __device__ __forceinline__ void transform(const PlaneStage& stage, PlaneStage::Kind kind,
+                                            const Item& item) const {
+    const bool twiddled = kind == PlaneStage::kTwiddledButterfly;
     Value v[R], w[R] = {};
     if (item.first) {
-      const Value* point = item.global;
-#pragma unroll
-      for (int r = 0; r < R; ++r, point += pass_.source.jump) v[r] = load(point);
+      load_points(item, v);
       const Value* row = static_cast<const Value*>(stage.twiddles) + item.column;
 #pragma unroll
       for (int i = 0; i < twiddle_rows(R); ++i, row += stage.span) w[twiddle_power(i)] = load(row);
@@ -232,7 +333,7 @@ class PlaneBlock {
       }
     }
 
-    if (stage.kind != PlaneStage::kCopy) butterfly(v);
+    if (kind != PlaneStage::kCopy) butterfly(v);
 
     if (item.last) {
       Value* point = item.global;
@@ -257,9 +358,10 @@ class PlaneBlock {
   }
 
   // Turns points k and n - k of a row into twice its bins k and n - k, or the bins into the points.
+  // Those of a pair of rows give twice bin k of each.
   __device__ __forceinline__ void real_bins(const PlaneStage& stage, const Item& item) const {
     const RealRows& real = pass_.real;
-    const uint32_t n = real.points;
+    const uint32_t n = opaque(real.points), step = opaque(stage.span);
     const Value root = load(static_cast<const Value*>(stage.twiddles) + item.column);
     const auto bin = [&](uint32_t k) -> Value& {
       return at(item.shared + (k + __umulhi(k, real.over_group) * real.padding) * sizeof(Value));
@@ -270,16 +372,16 @@ class PlaneBlock {
       return Pair<T>{even + odd, conj(even - odd)};
     };
 
-    if (item.first) {
+    if (!kPaired && item.first) {
       Value low[kPairsEach + 1], high[kPairsEach + 1];
 #pragma unroll
       for (int i = 0; i <= kPairsEach; ++i) {
-        const uint32_t k = min(item.column + i * stage.span, n / 2);
+        const uint32_t k = min(item.column + i * step, n / 2);
         low[i] = load(item.global + k), high[i] = load(item.global + (n - k));
       }
 #pragma unroll
       for (int i = 0; i <= kPairsEach; ++i) {
-        const uint32_t k = item.column + i * stage.span;
+        const uint32_t k = item.column + i * step;
         const auto [a, b] = convert(i, k, signed_source(low[i]), signed_source(high[i]));
         if (2 * k <= n) bin(k) = a, bin(n - k) = b;
       }
@@ -287,9 +389,15 @@ class PlaneBlock {
     }
 #pragma unroll
     for (int i = 0; i <= kPairsEach; ++i) {
-      const uint32_t k = item.column + i * stage.span;
+      const uint32_t k = item.column + i * step;
       if (2 * k > n) break;
       Value &low = bin(k), &high = bin(n - k);
+      if constexpr (kPaired) {
+        const auto [a, b] = split_pair(low, k == 0 ? low : high, {-1, 0});
+        store(item.global + k, a);
+        if (item.has_partner) store(item.global + (n / 2 + 1 + k), b);
+        continue;
+      }
       const auto [a, b] = convert(i, k, low, k == 0 && !real.from_bins ? low : high);
       if (item.last) {
         store(item.global + k, a), store(item.global + (n - k), b);
@@ -301,19 +409,20 @@ class PlaneBlock {
 
   const PlanePass& pass_;
   uint32_t shared_;
-  int rank_ = 0;
+  uint32_t rank_ = 0;
   uint32_t index_ = blockIdx.x;  // Of the tile.
-  uint32_t lines_;
+  uint32_t lines_;               // If it lacks some, or else 0.
   Value* source_;
   Value* sink_;
 };
 
 }  // namespace jaxplug::gpu_fft
 
-#define JAXPLUG_PLANE_KERNEL(name, T, RadixList, in_cluster, registers) \
-  extern "C" __global__ void __maxnreg__(registers)                     \
-      name(const __grid_constant__ jaxplug::gpu_fft::PlanePass pass) {  \
-    using namespace jaxplug::gpu_fft;                                   \
-    extern __shared__ double2 shared[];                                 \
-    PlaneBlock<T, RadixList, in_cluster>(pass, shared).run();           \
+// The last argument is the method of PlaneBlock to call.
+#define JAXPLUG_PLANE_KERNEL(name, T, mode, registers, ...)            \
+  extern "C" __global__ void __maxnreg__(registers)                    \
+      name(const __grid_constant__ jaxplug::gpu_fft::PlanePass pass) { \
+    using namespace jaxplug::gpu_fft;                                  \
+    extern __shared__ double2 shared[];                                \
+    PlaneBlock<T, PlaneMode::mode>(pass, shared).__VA_ARGS__();        \
   }

@@ -24,6 +24,10 @@ inline constexpr int kPairsEach = 8;
 
 using NarrowPlane = Radices<16, 8, 4, 2, 12, 10, 15, 14, 9, 6, 7, 5, 3, 13, 11>;
 using WidePlane = Radices<32, 16, 8, 25, 24, 20, 18, 12, 10>;
+using PairedPlane = Radices<27, 25, 21, 15, 9, 7, 5, 3, 13, 11>;
+
+// What a kernel is compiled for. One for a cluster also runs alone.
+enum class PlaneMode { kAlone, kInCluster, kPaired };
 
 // x / divisor is the high word of x * reciprocal(divisor), for a divisor above 1 and while
 // x * divisor fits in 32 bits. A reciprocal of 0 stands for a divisor above every x.
@@ -61,7 +65,7 @@ struct alignas(16) PlaneStage {
 // Global memory, as the first stage reads it or the last one writes it. It holds complex numbers.
 struct PlaneEnd {
   void* data;
-  int64_t outer_stride, tile_stride, rank_stride;
+  uint32_t outer_stride, tile_stride, rank_stride;
   Weighting offset;
   uint32_t jump;
   Weighting line;  // Which of the tile's planes or columns a butterfly belongs to.
@@ -73,6 +77,14 @@ struct RealRows {
   int from_bins;
   uint32_t over_group;  // In shared memory, each group of bins is followed by padding.
   uint32_t padding;
+};
+
+// Real rows of odd length are transformed two at a time, as the parts of one complex row. A NaN in
+// one reaches the other, so they must be of one plane, whose last row may be left without a
+// partner.
+struct RowPairs {
+  LongDivisor per_plane;  // Above every pair's index if no row is left.
+  uint32_t per_tile;
 };
 
 template <class T>
@@ -94,20 +106,24 @@ struct Exchange {
 
 // A later tile's source, which a block asks the L2 cache for. Sizes are in bytes.
 struct Prefetch {
+  static constexpr int kStep = 128;
+
   int tiles_ahead;  // Or 0 for none.
-  int count, step;
+  int count;
   Divisor per_row;
   int64_t pitch;
 };
 
 struct PlanePass {
   int stage_count;
-  int lines_per_tile;
-  int64_t lines;      // For each outer index. The last tile may lack some.
-  LongDivisor tiles;  // For each outer index.
+  uint32_t last_tile;
+  uint32_t
+      last_lines;     // Its planes or columns, if they are fewer than the other tiles', or else 0.
+  LongDivisor tiles;  // For each outer index, and at least 2.
   PlaneEnd source, sink;
   Prefetch prefetch;
   RealRows real;
+  RowPairs pairs;
   union {
     PlaneFactors<float> single;
     PlaneFactors<double> twice;

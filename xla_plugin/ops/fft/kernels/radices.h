@@ -36,13 +36,6 @@ struct WideTransform {
   using Last = Radices<32, 25, 20, 16>;
 };
 
-// A plain kernel is small enough for more radices, which save many lengths a stage.
-struct WidePlainTransform {
-  using First = Radices<32, 16, 24, 30, 25, 20, 18>;
-  using Middle = Radices<16, 8, 12, 10, 15, 6, 5>;
-  using Last = Radices<32, 16, 40, 24, 30, 25, 20, 15, 12, 10>;
-};
-
 struct ClusterTransform {
   using First = Radices<32>;
   using Middle = Radices<32, 25, 20, 16, 15, 12, 10, 9, 8, 7, 6, 5, 4, 3>;
