@@ -14,6 +14,7 @@ nav:
   - index.md
   - tutorial.md
   - bring-your-code.md
+  - machines.md
   - Your code:
       - kernels.md
       - triton.md
@@ -26,6 +27,10 @@ nav:
   - Operations:
       - fft.md
       - fft-gpu.md
+      - fft-parallel.md
+      - dct.md
+      - stft.md
+      - convolution.md
       - recurrence.md
       - matmul.md
   - Checking and shipping:
