@@ -62,7 +62,7 @@ TEST_CASE("the shapes of the simulator's tests get the schedules that they are f
   };
   check(problem_of({2, 1200, 3}), kPredicted, 2);
   check(problem_of({5, 1101, 1}, kBF16), kPredicted, 3);
-  check(problem_of({13, 1001, 1}), kPredicted, 3);
+  check(problem_of({13, 1001, 1}), kPredicted, 2);
   check(problem_of({1, 17000, 1}), kChained, 0);
   check(problem_of({3, 16403, 1}), kChained, 0);
   check(problem_of({2, 4101, 1}, kC128), kChained, 0);

@@ -174,6 +174,26 @@ def test_a_sharded_batch_is_not_gathered(filters):
     assert_close(compiled(sharded, k), reference(wide(x), wide(k), "same", (1, 2)))
 
 
+@pytest.mark.parametrize("manual", [False, True])
+@pytest.mark.parametrize(("x", "k"), [((4, 30, 40), (1, 5, 6)), ((4, 6, 20, 20), (1, 3, 3, 3))])
+def test_gradients_on_an_explicit_mesh_and_in_shard_map(manual, x, k):
+    rng = np.random.default_rng(0)
+    x, k = normal(rng, x), normal(rng, k)
+    f = functools.partial(jp.fftconvolve, mode="same", axes=range(1, x.ndim))
+
+    def gradients(f):
+        return jax.jit(jax.grad(lambda x, k: (f(x, k) ** 2).sum(), (0, 1)))
+
+    expected = jax.device_get(gradients(f)(x, k))
+    explicit = (jax.sharding.AxisType.Explicit,)
+    with jax.set_mesh(jax.make_mesh((4,), ("batch",), explicit, devices=jax.devices("cpu")[:4])):
+        split, whole = PartitionSpec("batch"), PartitionSpec()
+        f = jax.shard_map(f, in_specs=(split, whole), out_specs=split) if manual else f
+        results = gradients(f)(jax.device_put(x, split), jax.device_put(k, whole))
+    for result, wanted in zip(results, expected, strict=True):
+        assert_close(result, wanted)
+
+
 @pytest.mark.parametrize("shape", ["b, 30, 40", "b, h + 5, w + 6"])
 def test_export_with_symbolic_sizes(shape):
     rng = np.random.default_rng(0)

@@ -80,6 +80,45 @@ def test_the_gradient_of_a_is_not_rounded_to_the_inputs_type():
     )
 
 
+def test_slow_decays_get_the_gradients_that_float32_gives():
+    """The gradient of a decay rate, as in an RG-LRU, is a sum with much cancellation."""
+    rng = np.random.default_rng(0)
+    gate, x, cotangent = rng.uniform(0.5, 1, (2, 2048, 16)), *rng.normal(size=(2, 2, 2048, 16))
+    args = (
+        -np.log(np.linspace(0.9, 0.999, 16, dtype=F32)),
+        F32(gate),
+        x.astype(BF16),
+        cotangent.astype(BF16),
+    )
+
+    def gradient(recurrence, rate, gate, x, cotangent):
+        def run(rate):
+            a = jnp.exp(-gate * rate[None, None])
+            return recurrence(a, (jnp.sqrt(1 - a * a) * x.astype(a.dtype)).astype(x.dtype), 1)
+
+        return jax.vjp(run, rate)[1](cotangent)[0]
+
+    def error(recurrence):
+        result = jax.jit(functools.partial(gradient, recurrence))(*args)
+        return np.linalg.norm(result - exact) / np.linalg.norm(exact)
+
+    exact = in_double(functools.partial(gradient, loop), *args)
+    assert error(in_bfloat16) < 2**-7
+    assert error(lambda a, b, axis: in_bfloat16(a.astype(BF16), b, axis)) > 2**-3
+
+
+def test_sharded_arrays_are_not_gathered():
+    args = typed_inputs((2, 30, 8), 1, MODEL)
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:4], ("channel",))
+    sharded = [
+        jax.device_put(x, jax.NamedSharding(mesh, jax.P(*[None] * (x.ndim - 1), "channel")))
+        for x in args
+    ]
+    compiled = jax.jit(with_gradients(in_bfloat16, axis=1)).lower(*sharded).compile()
+    assert mesh.size > 1 and "all-gather" not in compiled.as_text()
+    assert_close_in_types(compiled(*sharded), in_double(with_gradients(loop, axis=1), *args), MODEL)
+
+
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 def test_no_array_is_converted(platform):
     args = typed_inputs((4, 256, 64), 1, MODEL)

@@ -110,7 +110,8 @@ int choose_log_width(const Problem& problem, int64_t enough_groups) {
 // The share of memory's speed to expect from contiguous sequences. It grows with the segments that
 // a multiprocessor has in flight, and with the length of the runs that they make in memory.
 double expected_efficiency(const Problem& problem, Tiling tiling) {
-  constexpr double kEnoughSegments = 700, kSegmentsLostPerRun = 2.4, kOffLines = 0.97;
+  constexpr double kSegmentsLostPerRun = 2.4, kOffLines = 0.95;
+  const double enough_segments = problem.is_mixed ? 700 : 500;  // Mixed ones hold fewer bytes.
   const int per_tile = tiling.threads >> tiling.log_width;
   const int64_t tiles = ceil_div(segments_of(problem, tiling.starts_on_lines), per_tile);
   const double run = static_cast<double>(problem.length) / steps_of(problem) / tiles;
@@ -118,13 +119,13 @@ double expected_efficiency(const Problem& problem, Tiling tiling) {
   const double in_flight = blocks * run * (1 << tiling.log_width);
   const bool on_lines =
       tiling.starts_on_lines || problem.length * size_of(problem.dtype) % kLineBytes == 0;
-  return std::sqrt(std::min(1.0, in_flight / kEnoughSegments)) * (on_lines ? 1 : kOffLines) *
+  return std::sqrt(std::min(1.0, in_flight / enough_segments)) * (on_lines ? 1 : kOffLines) *
          (tiles == 1 ? 1 : run / (run + kSegmentsLostPerRun));
 }
 
 // Smaller blocks can fit a length that would leave much of a full block's last tile empty.
 Tiling fit_to_length(const Problem& problem, Tiling best, int64_t enough_groups) {
-  if (problem.inner > 1 || segments_of(problem) < kScanThreads / kWarpSize) return best;
+  if (problem.inner > 1 || segments_of(problem) < kScanThreads / kWarpSize / 2) return best;
   for (int log_width = 0; log_width <= kLogWarp; ++log_width) {
     if (ceil_div(problem.sequences, 1 << log_width) < enough_groups) break;
     for (int threads = kScanThreads; threads >= kScanThreads / 2; threads -= kWarpSize) {
@@ -164,7 +165,12 @@ Plan make_plan(const Problem& problem, Schedule schedule, Tiling tiling, void* s
 Plan choose_plan(const Problem& problem, int multiprocessors, Scratch scratch) {
   const int64_t enough = multiprocessors * 4 / 3;  // Blocks that keep memory busy.
   const Tiling tiling = fit_to_length(problem, {choose_log_width(problem, enough)}, enough);
-  const Schedule alone = tiling.log_width >= kLogWarp ? Schedule::kRelayed : Schedule::kPredicted;
+  // A relay's segments run one after another, which only the next tile's loads can hide.
+  const bool is_one_tile =
+      segments_of(problem, tiling.starts_on_lines) <= tiling.threads >> tiling.log_width;
+  const int widest_predicted = is_one_tile && problem.inner == 1 ? kLogWarp : kLogWarp - 1;
+  const Schedule alone =
+      tiling.log_width > widest_predicted ? Schedule::kRelayed : Schedule::kPredicted;
   const Plan plan = make_plan(problem, alone, tiling, nullptr);
   if (plan.params.groups >= enough || plan.params.tiles <= kMostUnchainedTiles) return plan;
 

@@ -10,10 +10,23 @@ inline __device__ char* dynamic_shared_memory() {
   return memory;
 }
 
-// Starts to fill 4, 8 or 16 aligned bytes of shared memory: the first `bytes` from global memory,
-// and the rest with zeros.
+// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory.
 template <int kBytes>
-__device__ void copy_async(void* target, const void* source, int bytes = kBytes) {
+__device__ void copy_async(void* target, const void* source) {
+  const unsigned address = shared_address(target);
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(source)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(source),
+                 "n"(kBytes)
+                 : "memory");
+  }
+}
+
+// The same, but it reads only the first `bytes`, and fills the rest with zeros.
+template <int kBytes>
+__device__ void copy_part_async(void* target, const void* source, int bytes) {
   const unsigned address = shared_address(target);
   if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),

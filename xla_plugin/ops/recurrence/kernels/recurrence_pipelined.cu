@@ -78,7 +78,8 @@ class Copier {
 #pragma unroll
       for (int byte = 0; byte <= kStripWidth * sizeof(float); byte += kBytesPerCopy) {
         if (rows_ > 0 && byte < bytes_) {
-          copy_async<kVectorBytes>(target + byte, source_ + byte, min(bytes_ - byte, kVectorBytes));
+          copy_part_async<kVectorBytes>(target + byte, source_ + byte,
+                                        min(bytes_ - byte, kVectorBytes));
         }
       }
     }

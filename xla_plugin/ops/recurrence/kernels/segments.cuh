@@ -48,13 +48,17 @@ class Segments {
     with_stored_type<Stored>(array, [&]<class U>(U) {
       const U* source = static_cast<const U*>(array.data);
       if (has_vectors || kVector == 1) {
-        for_each<kVector>(own, [&](T* slot, int64_t offset, int begin, int end) {
-          const int bytes = (kContiguous ? min(end, kVector) : kVector) * sizeof(U);
-          if (begin < kVector) copy_async<kVector * sizeof(U)>(slot, source + offset, bytes);
+        constexpr int kBytes = kVector * sizeof(U);
+        for_each_vector(own, own.begin / kVector, [&](T* slot, int64_t offset) {
+          copy_async<kBytes>(slot, source + offset);
         });
+        // The rest of the last vector may lie past the end of the array.
+        if (const int rest = own.end % kVector; kContiguous && rest > 0) {
+          const int step = own.end - rest;
+          copy_part_async<kBytes>(at(lane(), step), source + own.offset + step, rest * sizeof(U));
+        }
       } else {
-        for_each<1>(own, [&](T* slot, int64_t offset, int begin, int) {
-          if (begin > 0) return;
+        for_each_element(own, [&](T* slot, int64_t offset) {
           if constexpr (sizeof(U) >= 4) {
             copy_async<sizeof(U)>(slot, source + offset);
           } else {
@@ -85,14 +89,11 @@ class Segments {
     with_stored_type<Stored>(array, [&]<class U>(U) {
       U* target = static_cast<U*>(array.data);
       if (has_vectors || kVector == 1) {
-        for_each<kVector>(own, [&](T* slot, int64_t offset, int begin, int end) {
-          if (!kContiguous || (begin <= 0 && end >= kVector)) move<kVector>(target + offset, slot);
-        });
+        for_each_vector(own, (own.begin + kVector - 1) / kVector,
+                        [&](T* slot, int64_t offset) { move<kVector>(target + offset, slot); });
         if constexpr (kContiguous && kVector > 1) store_partial_vectors(target, own);
       } else {
-        for_each<1>(own, [&](T* slot, int64_t offset, int begin, int) {
-          if (begin <= 0) target[offset] = convert<U>(*slot);
-        });
+        for_each_element(own, [&](T* slot, int64_t offset) { target[offset] = convert<U>(*slot); });
       }
     });
     __syncwarp();
@@ -203,44 +204,62 @@ class Segments {
     }
   }
 
-  // A span as its owner has it. Packing saves shuffles.
+  // These call `visit(slot, offset)` for this lane's share of what the warp's spans hold. Owners
+  // pack what the others need to know, which saves shuffles.
+
+  // Along time, it takes a segment's vectors from `first`, as far as they are whole.
+  template <class Visit>
+  __device__ void for_each_vector(Span own, int first, Visit visit) const {
+    if constexpr (kContiguous) {
+      constexpr unsigned kVectors = kMaxSegmentBytes / kVectorBytes;
+      const unsigned wanted = ((1u << own.end / kVector) - 1) >> first << first;
+      const unsigned vector = lane() % kVectors;
+#pragma unroll
+      for (unsigned owner = 0; owner < kWarpSize; owner += kWarpSize / kVectors) {
+        const unsigned mine = owner + lane() / kVectors;
+        const int64_t packed = __shfl_sync(kWholeWarp, own.offset << kVectors | wanted, mine);
+        const int64_t offset = (packed >> kVectors) + vector * kVector;
+        if (static_cast<unsigned>(packed) >> vector & 1) visit(at(mine, vector * kVector), offset);
+      }
+    } else {
+      const unsigned owner = lane() % (kWarpSize / kVector) * kVector;
+      down_rows<8>(kVector == 1 ? own : span_of(owner, own), owner, kVector, visit);
+    }
+  }
+
+  template <class Visit>
+  __device__ void for_each_element(Span own, Visit visit) const {
+    // Halves go through registers, so only unrolling has several in flight.
+    constexpr int kUnroll = sizeof(T) < 4 ? 16 : std::is_same_v<T, Stored> ? 8 : 4;
+    if constexpr (kContiguous) {
+      constexpr unsigned kSteps = kMaxSegmentBytes / sizeof(T);
+#pragma unroll 4
+      for (unsigned element = lane(), round = 0; round < kSteps; ++round, element += kWarpSize) {
+        const Span span = span_of(element / kSteps, own);
+        const int step = element % kSteps;
+        if (step >= span.begin && step < span.end)
+          visit(at(element / kSteps, step), span.offset + step);
+      }
+    } else {
+      down_rows<kUnroll>(own, lane(), 1, visit);
+    }
+  }
+
+  // For interleaved sequences, of which the warp takes `rows` steps at a time.
+  template <int kUnroll, class Visit>
+  __device__ void down_rows(Span span, unsigned owner, int rows, Visit visit) const {
+    int step = lane() / (kWarpSize / rows);
+    int64_t offset = span.offset + step * span.stride;
+#pragma unroll kUnroll
+    for (; step < span.end; step += rows, offset += rows * span.stride)
+      visit(at(owner, step), offset);
+  }
+
   static __device__ Span span_of(unsigned owner, Span own) {
     const int64_t packed =
         __shfl_sync(kWholeWarp, own.offset << 16 | own.begin << 8 | own.end, owner);
     return {packed >> 16, own.stride, static_cast<int>(packed >> 8 & 0xff),
             static_cast<int>(packed & 0xff)};
-  }
-
-  // Calls `visit(slot, offset, begin, end)` for this lane's share of the warp's units of kElements,
-  // up to the end of each span. The span's bounds count steps from the unit's own.
-  template <unsigned kElements, class Visit>
-  __device__ void for_each(Span own, Visit visit) const {
-    constexpr unsigned kRounds = kMaxSegmentBytes / (kElements * sizeof(T));
-    // Single halves go through registers. Single elements are rare along time, or of mixed types.
-    constexpr bool kIsRare = kElements < kVector && (kContiguous || !std::is_same_v<T, Stored>);
-    constexpr int kInFlight = (kElements * sizeof(T) < 4 ? 16 : 8) / (kIsRare ? 2 : 1);
-    if constexpr (kContiguous) {
-#pragma unroll kInFlight
-      for (unsigned round = 0; round < kRounds; ++round) {
-        const unsigned unit = round * kWarpSize + lane();
-        const unsigned owner = unit / kRounds;
-        const int step = unit % kRounds * kElements;
-        const Span span = span_of(owner, own);
-        if (step < span.end) {
-          visit(at(owner, step), span.offset + step, span.begin - step, span.end - step);
-        }
-      }
-    } else {
-      constexpr unsigned kUnitsPerStep = kWarpSize / kElements;
-      const unsigned owner = lane() % kUnitsPerStep * kElements;
-      const Span span = kElements == 1 ? own : span_of(owner, own);
-      int step = lane() / kUnitsPerStep;
-      int64_t offset = span.offset + step * span.stride;
-#pragma unroll kInFlight
-      for (; step < span.end; step += kElements, offset += kElements * span.stride) {
-        visit(at(owner, step), offset, 0, 1);
-      }
-    }
   }
 
   char* memory_;
