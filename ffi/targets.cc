@@ -22,6 +22,8 @@ constexpr Target kTargets[] = {
     {"jaxplug_matmul_v1", "0.1.0", "dense matrix products"},
     {"jaxplug_ragged_dot_v1", "0.1.0", "grouped matrix products"},
     {"jaxplug_ragged_dot_grad_v1", "0.1.0", "the grouped product's weight gradient"},
+    {"jaxplug_moe_v1", "0.1.0", "a mixture-of-experts layer"},
+    {"jaxplug_moe_grad_v1", "0.1.0", "that layer's backward pass"},
     {"jaxplug_function_v1", "0.1.0", "a user's host function"},
     {"jaxplug_function_capturable_v1", "0.1.0", "a user's host function that may join CUDA graphs"},
     {"jaxplug_replay_v1", "0.1.0", "a recording of a PyTorch function"},

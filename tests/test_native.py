@@ -58,6 +58,7 @@ BELOW = {
     "ops/convolve_2d": ["core", "cpu", "cuda", "ops/fft"],
     "ops/recurrence": ["core", "cpu", "cuda"],
     "ops/matmul": ["core", "cuda"],
+    "ops/moe": ["core", "cuda", "ops/matmul"],
 }
 
 

@@ -22,6 +22,7 @@ from jaxplug._kernel.simulate import simulate
 from jaxplug._kernel.triton_function import TritonFunction as _TritonFunction
 from jaxplug._ops.convolve import fftconvolve
 from jaxplug._ops.matmul import Scaled, matmul, quantize, ragged_dot
+from jaxplug._ops.moe import moe
 from jaxplug._ops.recurrence import linear_recurrence
 from jaxplug._ops.stft import istft, stft
 from jaxplug._tools.autotune import Autotuned, Trial, Tuning, autotune
@@ -71,6 +72,7 @@ __all__ = [
     "istft",
     "linear_recurrence",
     "matmul",
+    "moe",
     "parallel",
     "profile",
     "quantize",

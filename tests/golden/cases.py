@@ -13,9 +13,11 @@ import scipy.signal
 
 import jaxplug as jp
 from examples import stencil, tma_transpose
+from jaxplug._ops.moe.primitives import gradient_p as moe_gradient_p
 from jaxplug._ops.recurrence import primitives as recurrence
 from tests.from_torch import recorded
 from tests.kernel import sources
+from tests.ops.moe import reference as moe_reference
 
 rng = np.random.default_rng(0)
 
@@ -131,6 +133,34 @@ def weight_gradient(lhs, grad, sizes, offset):
     return jax.vjp(product, jnp.zeros((2, 64, 32), lhs.dtype))[1](grad)[0]
 
 
+def moe(x, w_in, w_out, weights, experts, offset):
+    return jp.moe(x, w_in, w_out, experts, weights, expert_offset=offset)
+
+
+def moe_gradients(*operands):
+    settings = {"activation": "swiglu", "precision": None, "wanted": (True,) * 4}
+    return moe_gradient_p.bind(*(x[None] for x in operands), **settings)
+
+
+def moe_in_numpy(x, w_in, w_out, weights, experts, offset, kept=None, cotangent=None):
+    given = x if cotangent is None else cotangent
+    y, *gradients = moe_reference.expected(
+        x, w_in, w_out, experts, weights, given, offset=int(offset)
+    )
+    return y if cotangent is None else gradients
+
+
+def moe_operands(tokens):
+    """Those of the backward pass, of which the forward pass takes the first six."""
+    x, w_in, w_out, experts, weights, dy = moe_reference.case(
+        tokens, 32, 16, 3, 2, dtype=jnp.bfloat16
+    )
+    chosen = (experts[..., None] == 1 + np.arange(3)).astype(float)
+    kept = np.einsum("td,tke,edm->tkm", x.astype(float), chosen, w_in.astype(float))
+    return [x, w_in, w_out, weights, experts, np.array(1, np.int32), kept.astype(x.dtype), dy]
+
+
+MOE_SHAPES = ["t, 32", "3, 32, 32", "3, 16, 32", "t, 2", "t, 2", "", "t, 2, 32", "t, 32"]
 GROUPS = [np.array([10, 70, 0, 20], np.int32), np.array(1, np.int32)]
 
 CASES = {
@@ -251,6 +281,22 @@ CASES = {
         ["100, 64", "100, 32", "4", ""],
         [[half(100, 64), half(100, 32), *GROUPS]],
         tolerance=2**-8,  # the result is bfloat16
+        arch="sm_90a",
+    ),
+    "moe": Case(
+        moe,
+        moe_in_numpy,
+        MOE_SHAPES[:6],
+        [moe_operands(tokens)[:6] for tokens in (100, 3)],
+        tolerance=moe_reference.TOLERANCES["bfloat16"],
+        arch="sm_90a",
+    ),
+    "moe_grad": Case(
+        moe_gradients,
+        moe_in_numpy,
+        MOE_SHAPES,
+        [moe_operands(100)],
+        tolerance=moe_reference.TOLERANCES["bfloat16"],
         arch="sm_90a",
     ),
     "function": host_function("cpu"),

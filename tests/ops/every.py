@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxplug as jp
+from tests.ops.moe.reference import in_plain_jax
 from tests.ops.recurrence.reference import loop
 
 _SCALE = jp.Kernel.from_source(
@@ -27,6 +28,14 @@ def _experts(x, w):
     return jp.ragged_dot(x, jnp.stack([2 * w, w]), jnp.array([0, 8], jnp.int32))
 
 
+def _layer(moe):
+    def f(x, w):
+        experts = (x[:, :2] > 0).astype(jnp.int32)
+        return moe(x, jnp.stack([w, -w]), jnp.stack([w[:4], w[4:]]), experts, x[:, 2:4])
+
+    return f
+
+
 # By the name that messages give.
 OPERATIONS = {
     "fft.rfft": (_filtered(jp.fft), _filtered(jnp.fft)),
@@ -42,6 +51,7 @@ OPERATIONS = {
         lambda x, w: jp.matmul(x, w, bias=w[0], activation="gelu"),
         lambda x, w: jax.nn.gelu(x @ w + w[:1]),
     ),
+    "moe": (_layer(jp.moe), _layer(in_plain_jax)),
     "ragged_dot": (_experts, jnp.matmul),
 }
 # Its code does nothing, so only the fallback gives these values.

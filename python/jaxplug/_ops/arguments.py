@@ -89,3 +89,11 @@ def as_axis(function: str, name: str, value: Any, rank: int) -> int:
         # Both a ValueError, as JAX raises, and an IndexError, as NumPy does.
         raise np.exceptions.AxisError(axis, rank, function)
     return axis % rank
+
+
+def to_int32(x: jax.Array) -> jax.Array:
+    """Saturates, so that a huge size does not wrap round to a plausible one."""
+    own, narrow = jnp.iinfo(x.dtype), jnp.iinfo(jnp.int32)
+    if own.max > narrow.max:
+        x = jnp.clip(x, max(own.min, narrow.min), narrow.max)
+    return x.astype(jnp.int32)

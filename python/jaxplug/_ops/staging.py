@@ -9,6 +9,9 @@ from jaxplug._core.debugging import run_as
 
 Body = Callable[..., jax.Array]
 
+# Inlined while tracing, so that the lowering still sees a transpose in the caller.
+INLINE_EARLY = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+
 
 def staged(*static: str, inline: Any = True) -> Callable[[Body], Body]:
     """Compiles a body, which is then called with the operation's name before its arguments."""

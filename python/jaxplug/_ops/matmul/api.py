@@ -9,15 +9,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxplug._core.dims import exceeds
 from jaxplug._core.rules import with_rank
-from jaxplug._ops.arguments import as_array, half_would_round
+from jaxplug._ops.arguments import as_array, half_would_round, to_int32
 from jaxplug._ops.matmul import plain, primitives, scaled_primitives
 from jaxplug._ops.matmul.scaled import Scaled, as_operand
 from jaxplug._ops.matmul.scaled_primitives import Operand
 from jaxplug._ops.matmul.sharding import on_automatic_mesh, product_spec, spec_of
-from jaxplug._ops.staging import staged
-
-# Inlined while tracing, so that the lowering still sees a transpose in the caller.
-_INLINE = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+from jaxplug._ops.staging import INLINE_EARLY, staged
 
 # Group sizes are int32.
 _MAX_ROWS = 2**31 - 1
@@ -158,7 +155,7 @@ def _operand_dtype(a: jax.Array, b: jax.Array, result: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if is_wider and half_would_round(common, a, b) else common
 
 
-@staged("activation", "preferred", inline=_INLINE)
+@staged("activation", "preferred", inline=INLINE_EARLY)
 def _matmul(
     a: Operand,
     b: Operand,
@@ -207,7 +204,7 @@ def _product_shape(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@staged("preferred", inline=_INLINE)
+@staged("preferred", inline=INLINE_EARLY)
 def _ragged_dot(
     lhs: Operand,
     rhs: Operand,
@@ -220,15 +217,7 @@ def _ragged_dot(
 
     def compute(lhs: Any, rhs: Any, sizes: jax.Array, offset: jax.Array) -> jax.Array:
         products, lhs, rhs = _prepare(lhs, rhs, dtype)
-        return products.grouped(lhs, rhs, _to_int32(sizes), _to_int32(offset).reshape(()), dtype)
+        return products.grouped(lhs, rhs, to_int32(sizes), to_int32(offset).reshape(()), dtype)
 
     spec = [spec_of(lhs)[0], spec_of(rhs)[2]]
     return on_automatic_mesh(compute, spec, lhs, rhs, sizes, offset)
-
-
-def _to_int32(x: jax.Array) -> jax.Array:
-    """Saturates, so that a huge size does not wrap round to a plausible one."""
-    own, narrow = jnp.iinfo(x.dtype), jnp.iinfo(jnp.int32)
-    if own.max > narrow.max:
-        x = jnp.clip(x, max(own.min, narrow.min), narrow.max)
-    return x.astype(jnp.int32)

@@ -1,0 +1,196 @@
+"""Mixture-of-experts layers with SwiGLU, on random bfloat16 data. A layer is its tokens, d, n,
+experts and top-k. Each token chooses its experts uniformly.
+
+The composed layers sort the choices, gather the tokens, and run two grouped products with the
+activation between them. Both of their passes move rows by gathers. PyTorch's is run eagerly.
+With few tokens the peer is a kernel that only reads the chosen experts' matrices, and both start
+with a cold L2 cache.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import harness
+import jax
+import jax.numpy as jnp
+import numpy as np
+from harness import Call, Compare, Peer
+
+import jaxplug as jp
+
+TOLERANCE = 1e-2
+
+# Each layer, and its targets without and with the backward pass.
+LAYERS = {
+    (24576, 1536, 256, 128, 8): (1.6, 1.35),
+    (16384, 2048, 768, 128, 8): (1.25, 1.15),
+    (8192, 4096, 14336, 8, 2): (1.05, 1.05),
+}
+FEW_TOKENS = (1, 8, 64)
+
+READ = """
+__global__ void read(const uint4* w_in, const uint4* w_out, const int* experts, int each,
+                     int* sum) {
+  const int index = blockIdx.x * 1024 + threadIdx.x;
+  const long expert = experts[blockIdx.y];
+  const uint4* source = index < 2 * each ? w_in + expert * 2 * each : w_out + (expert - 2) * each;
+  unsigned bits = 0;
+  for (int i = 0; i < 1024; i += 256) {
+    const uint4 v = source[index + i];
+    bits ^= v.x ^ v.y ^ v.z ^ v.w;
+  }
+  if (bits == 0x12345678) *sum = bits;
+}"""
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def normal(seed: int, shape: tuple[int, ...], scale: float = 1, dtype: Any = jnp.bfloat16) -> Any:
+    return scale * jax.random.normal(jax.random.key(seed, impl="rbg"), shape, dtype)
+
+
+@functools.cache
+def matrices(d: int, n: int, experts: int, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    w_in = normal(1, (experts, d, 2 * n), d**-0.5, dtype)
+    return w_in, normal(2, (experts, n, d), n**-0.5, dtype)
+
+
+def arguments(
+    tokens: int, d: int, n: int, experts: int, top_k: int, dtype: Any = jnp.bfloat16
+) -> tuple[jax.Array, ...]:
+    rng = np.random.default_rng(0)
+    chosen = np.argsort(rng.random((tokens, experts), np.float32))[:, :top_k].astype(np.int32)
+    weights = rng.dirichlet(np.ones(top_k), tokens).astype(np.float32)
+    x = jnp.asarray(rng.standard_normal((tokens, d)), dtype) if tokens <= 64 else None
+    x = normal(0, (tokens, d), 1, dtype) if x is None else x
+    return x, *matrices(d, n, experts, dtype), jnp.asarray(chosen), jnp.asarray(weights)
+
+
+@jax.custom_vjp
+def permute(rows: jax.Array, order: jax.Array, inverse: jax.Array) -> jax.Array:
+    return rows[order]
+
+
+permute.defvjp(
+    lambda rows, order, inverse: (rows[order], inverse),
+    lambda inverse, cotangent: (cotangent[inverse], None, None),
+)
+
+
+def composed(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> jax.Array:
+    order = jnp.argsort(experts.ravel())
+    inverse = jnp.zeros_like(order).at[order].set(jnp.arange(order.size), unique_indices=True)
+    sizes = jnp.bincount(experts.ravel(), length=len(w_in))
+    rows = permute(jnp.repeat(x, experts.shape[1], axis=0), order, inverse)
+    gate, up = jnp.split(jp.ragged_dot(rows, w_in, sizes), 2, axis=1)
+    rows = jp.ragged_dot(jax.nn.silu(gate) * up, w_out, sizes)
+    terms = permute(rows, inverse, order).reshape(*experts.shape, -1)
+    return jnp.sum(weights[..., None] * terms, axis=1).astype(x.dtype)
+
+
+def composed_in_torch(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> Any:
+    import torch
+
+    keys, order = experts.ravel().sort(stable=True)
+    numbers = torch.arange(len(order), device=x.device)
+    inverse = torch.empty_like(order).scatter_(0, order, numbers)
+    ends = torch.searchsorted(keys, numbers[: len(w_in)].int(), right=True, out_int32=True)
+    rows = x.index_select(0, order // experts.shape[1])
+    gate, up = torch._grouped_mm(rows, w_in, ends).chunk(2, 1)
+    rows = torch._grouped_mm(torch.nn.functional.silu(gate) * up, w_out, ends)
+    terms = rows.index_select(0, inverse).view(*experts.shape, -1)
+    return torch.bmm(weights.to(x.dtype)[:, None], terms)[:, 0]
+
+
+def with_gradients(layer: Callable[..., Any]) -> Callable[..., Any]:
+    def both(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any, cotangent: Any) -> Any:
+        y, pull_back = jax.vjp(lambda *a: layer(*a[:3], experts, a[3]), x, w_in, w_out, weights)
+        return y, *pull_back(cotangent)
+
+    return jax.jit(both)
+
+
+def with_gradients_in_torch(*args: Any) -> Any:
+    import torch
+
+    x, w_in, w_out, weights = (args[i].detach().requires_grad_() for i in (0, 1, 2, 4))
+    y = composed_in_torch(x, w_in, w_out, args[3], weights)
+    return y, *torch.autograd.grad(y, (x, w_in, w_out, weights), args[5])
+
+
+def many_tokens(layer: tuple[int, ...], targets: tuple[float, float]) -> Iterator[Compare]:
+    import torch
+
+    args = (*arguments(*layer), normal(3, layer[:2]))
+    tensors = [torch.from_dlpack(x) for x in jax.block_until_ready(args)]
+    work = f"moe {', '.join(map(str, layer))}"
+    peers = [
+        Peer("on jp.ragged_dot", jax.jit(composed), *args[:5], target=targets[0]),
+        Peer("on torch._grouped_mm", composed_in_torch, *tensors[:5], target=targets[0]),
+    ]
+    yield Compare(work, Call(jax.jit(jp.moe), *args[:5]), peers, TOLERANCE)
+    peers = [
+        Peer("on jp.ragged_dot", with_gradients(composed), *args, target=targets[1]),
+        Peer("on torch._grouped_mm", with_gradients_in_torch, *tensors, target=targets[1]),
+    ]
+    ours = Call(with_gradients(jp.moe), *args)
+    yield Compare(f"{work}, with all gradients", ours, peers, TOLERANCE)
+
+
+@jax.jit
+def read_experts(w_in: jax.Array, w_out: jax.Array, chosen: jax.Array) -> Any:
+    each = w_out[0].size * w_out.dtype.itemsize // 16
+    read, result = jp.Kernel.from_source(READ, "read"), jp.Out((1,), jnp.int32)
+    return read(w_in, w_out, chosen, each, result, grid=(3 * each // 1024, len(chosen)), block=256)
+
+
+@jax.jit
+def slot_by_slot(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> jax.Array:
+    def term(slot: Any) -> jax.Array:
+        gate, up = jnp.split(x[slot[0]] @ w_in[slot[1]], 2)
+        return (jax.nn.silu(gate) * up) @ w_out[slot[1]]
+
+    tokens = jnp.arange(experts.size) // experts.shape[1]
+    terms = jax.lax.map(term, (tokens, experts.ravel())).reshape(*experts.shape, -1)
+    return jnp.sum(weights[..., None] * terms, axis=1)
+
+
+def few_tokens(layer: tuple[int, ...]) -> Compare:
+    args = arguments(*layer)
+    chosen = jnp.asarray(np.unique(args[3]))
+    peer = Peer(
+        "reading the matrices", read_experts, *args[1:3], chosen, target=0.8, same_result=False
+    )
+    return Compare(
+        f"moe {', '.join(map(str, layer))}",
+        Call(jax.jit(jp.moe), *args),
+        [peer],
+        TOLERANCE,
+        reference=lambda: slot_by_slot(*args),
+        flush_l2=True,
+    )
+
+
+def cuda() -> Iterator[Compare]:
+    for layer, targets in LAYERS.items():
+        yield from many_tokens(layer, targets)
+    for layer in LAYERS:
+        yield from (few_tokens((tokens, *layer[1:])) for tokens in FEW_TOKENS)
+
+
+def cpu() -> Iterator[Compare]:
+    layer = 2048, 512, 256, 32, 4
+    args = x, w_in, w_out, experts, _ = arguments(*layer, jnp.float32)
+
+    def one_expert(rows: jax.Array, w_in: jax.Array, w_out: jax.Array) -> jax.Array:
+        gate, up = jnp.split(rows @ w_in, 2, axis=1)
+        return (jax.nn.silu(gate) * up) @ w_out
+
+    dense = jnp.repeat(x, experts.shape[1], axis=0), w_in[0], w_out[0]
+    peer = Peer("as many rows, one expert", jax.jit(one_expert), *dense, same_result=False)
+    work = f"float32 moe {', '.join(map(str, layer))}"
+    yield Compare(work, Call(jax.jit(jp.moe), *args), [peer], reference=lambda: slot_by_slot(*args))
+
+
+if __name__ == "__main__":
+    harness.main("Mixture of experts", cpu=cpu, cuda=cuda)

@@ -1,0 +1,128 @@
+"""The fused kernels on the GPU, at sizes that the simulator cannot reach."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxplug as jp
+from tests.ops.moe.reference import (
+    ACTIVATIONS,
+    assert_close,
+    block_scaled,
+    case,
+    expected,
+    stored_transposed,
+    with_absent_experts,
+    with_gradients,
+)
+
+pytestmark = [pytest.mark.gpu, pytest.mark.hopper]
+
+BF16 = jnp.bfloat16
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_layers(seed):
+    rng = np.random.default_rng(seed)
+    tokens = int(rng.choice([1, 7, 64, 65, 300, 1500]))
+    d, n = (int(rng.choice([8, 50, 72, 256, 328, 520])) for _ in range(2))
+    count, top_k = int(rng.choice([1, 3, 8, 40])), int(rng.integers(1, 7))
+    activation, dtype = ACTIVATIONS[seed % 5], (BF16, np.float16)[seed // 10]
+    args = case(tokens, d, n, count, top_k, activation, dtype, seed)
+    f = functools.partial(stored_transposed, activation=activation)
+    f = jax.jit(f if seed % 2 else with_gradients(activation=activation))
+    for evenness in (10, 0.1):
+        shares = rng.dirichlet(np.full(count + 2, evenness))
+        args[3] = rng.choice(count + 2, (tokens, top_k), p=shares).astype(np.int32) - 1
+        if tokens == 1:  # Its few routing gradients could be sums that nearly cancel.
+            args[5] = expected(*args, activation)[0].astype(dtype)
+        assert_close(f(*args), expected(*args, activation))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (9000, 64, 264, 2, 1),  # several bands of tiles for an expert
+        (3000, 16, 8, 2048, 3),  # the most experts
+        (40000, 8, 8, 5, 2),  # several turns for each warp that routes
+        (20, 1024, 1024, 12, 2),  # few tokens, and several strips for each block
+        (200, 3400, 8, 2, 1),  # several bands in a weight gradient
+    ],
+)
+def test_extreme_layers(shape):
+    args = case(*shape, dtype=BF16)
+    args[3][0] = 0
+    assert_close(jax.jit(with_gradients())(*args), expected(*args))
+
+
+@pytest.mark.parametrize("tokens", [2, 2000])
+def test_nothing_is_read_from_stale_memory(tokens):
+    args = with_absent_experts(tokens)
+    f = jax.jit(with_gradients())
+    for _ in range(2):
+        jax.block_until_ready([jnp.full(2**size, np.nan, BF16) for size in range(4, 24)])
+        assert_close(f(*args), expected(*args))
+
+
+@pytest.mark.parametrize("tokens", [48, 4000])
+def test_every_run_gives_the_same_bits(tokens):
+    args = jax.device_put(case(tokens, 512, 256, 16, 4, dtype=BF16))
+    f = jax.jit(with_gradients())
+    first = f(*args)
+    for _ in range(20):
+        assert all(jnp.array_equal(x, y) for x, y in zip(f(*args), first, strict=True))
+
+
+def test_new_choices_in_a_replayed_graph():
+    args = case(300, 64, 64, 4, 2, dtype=BF16)
+
+    @jax.jit
+    def layers(x, w_in, w_out, experts, weights):
+        return [jp.moe(x, w_in, w_out, experts, weights, expert_offset=i) for i in range(6)]
+
+    for shift in range(3):
+        args[3] = args[3] + shift
+        assert_close(layers(*args[:5]), [expected(*args, offset=i)[0] for i in range(6)])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("tokens", "block", "dtype", "fp8"),
+    [
+        (1, (128, 128), BF16, jnp.float8_e4m3fn),
+        (150, (128, 1), np.float16, jnp.float8_e4m3fn),
+        (33, (None, None), BF16, jnp.float8_e5m2),
+        (900, (128, 128), BF16, jnp.float8_e4m3fn),
+    ],
+)
+def test_fp8_matrices(tokens, block, dtype, fp8, transposed):
+    args = case(tokens, 576, 192, 4, 3, dtype=dtype, strays=0)
+    (w_in, args[1]), (w_out, args[2]) = (block_scaled(w, block, fp8) for w in args[1:3])
+
+    def f(x, w_in, w_out, *rest):
+        return jp.moe(x, w_in.mT, w_out.mT, *rest) if transposed else jp.moe(x, w_in, w_out, *rest)
+
+    given = args[0], *((w_in.mT, w_out.mT) if transposed else (w_in, w_out)), *args[3:5]
+    compiled = jax.jit(f).lower(*given).compile()
+    assert_close(compiled(*given), expected(*args)[0])
+    if tokens == 1:
+        assert compiled.memory_analysis().temp_size_in_bytes < w_out.values.size
+
+
+def test_more_than_two_billion_gathered_values():
+    tokens, d, n, count, top_k = 40_000, 7168, 8, 16, 8
+    _, w_in, w_out, _, _, _ = case(1, d, n, count, top_k, dtype=BF16)
+    _, _, _, experts, weights, _ = case(tokens, 1, 1, count, top_k, strays=0)
+    experts[-1] = count - 1
+    x = jax.random.normal(jax.random.key(0, impl="rbg"), (tokens, d), BF16)
+
+    @jax.jit
+    def of_last_token(x, w_in, w_out, experts, weights):
+        y, pull_back = jax.vjp(lambda x: jp.moe(x, w_in, w_out, experts, weights), x)
+        return y[-1:], pull_back(x)[0][-1:]
+
+    alone = expected(x[-1:], w_in, w_out, experts[-1:], weights[-1:], x[-1:])
+    assert_close(of_last_token(x, w_in, w_out, experts, weights), alone[:2])

@@ -1,0 +1,208 @@
+// The warps that apply the activation, or its derivative, while the consumers go on multiplying.
+#pragma once
+
+#include "xla_plugin/ops/moe/kernels/scheduler.cuh"
+
+namespace jaxplug::moe {
+
+// A finisher goes through half of a tile's columns a few rows at a time. That gives each lane one
+// Vector of each of the half's two panels, at this place.
+struct Spot {
+  int half;    // counted across the whole result
+  int offset;  // in a panel's columns
+  int row, slot;
+  float weight;  // the routing weight, or zero for the padding
+};
+
+__device__ __forceinline__ Vector* vector_at(void* matrix, int row, int pitch, int column) {
+  return reinterpret_cast<Vector*>(static_cast<uint16_t*>(matrix) + int64_t{row} * pitch + column);
+}
+
+// Stores the activation by row, and the pre-activation by slot if it is kept.
+template <DType kType>
+struct Activate {
+  static constexpr bool kIsWeighted = false;
+  struct Fetched {};
+
+  __device__ Fetched fetch(const Spot&) const { return {}; }
+
+  __device__ void finish(const Spot& spot, const Vector (&sums)[2], Fetched) const {
+    const bool gated = p.nonlinearity.gated;
+#pragma unroll
+    for (int panel = 0; panel < 2; ++panel) {
+      const int column = (gated ? spot.half : 2 * spot.half + panel) * kPanel + spot.offset;
+      if (p.pre_activation && spot.slot != kAbsent && column < p.n) {
+        const int kept = column + (gated ? panel * p.n : 0);
+        *vector_at(p.pre_activation, spot.slot, p.n << gated, kept) = sums[panel];
+      }
+      if (gated && panel == 1) break;
+      float values[kVector], factors[kVector];
+      unpack_all(kType, sums[panel].pairs, values);
+      matmul::activate<kType>(p.nonlinearity.activation, values);
+      if (gated) {
+        unpack_all(kType, sums[1].pairs, factors);
+#pragma unroll
+        for (int i = 0; i < kVector; ++i) values[i] *= factors[i];
+      }
+      if (column < p.n) *vector_at(p.hidden, spot.row, p.n, column) = packed(kType, values);
+    }
+  }
+
+  const ProductParameters& p;
+};
+
+// Replaces `x` by its activation, and gives the derivative there.
+template <int kCount>
+__device__ void differentiate(Activation activation, float (&x)[kCount], float (&slopes)[kCount]) {
+  if (activation == Activation::kRelu) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      slopes[i] = x[i] > 0;
+      x[i] = x[i] < 0 ? 0 : x[i];
+    }
+    return;
+  }
+  // Both others are x sigmoid(u), for some u(x).
+  constexpr float kLog2E = 1.4426950409f;
+  const auto apply = [&](int i, float u_over_x, float u_slope) {
+    const float sigmoid = matmul::falling_sigmoid(-kLog2E * u_over_x * x[i]);
+    x[i] *= sigmoid;
+    slopes[i] = sigmoid + (x[i] - x[i] * sigmoid) * u_slope;
+  };
+  if (activation == Activation::kSilu) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) apply(i, 1, 1);
+    return;
+  }
+  constexpr float kLinear = 1.5957691216f, kCubic = kLinear * 0.044715f;  // sqrt(8 / pi)
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const float square = x[i] * x[i];
+    apply(i, kLinear + kCubic * square, kLinear + 3 * kCubic * square);
+  }
+}
+
+// Takes g, the cotangent times w_out transposed. With the hidden values h made again from the
+// pre-activation, g . h is the gradient of a row's routing weight w, so the second product's result
+// need not be kept. It also stores the pre-activation's gradient, and w h for that of w_out.
+template <DType kType>
+struct Backpropagate {
+  static constexpr bool kIsWeighted = true;
+  struct Fetched {
+    Vector gates[2], factors[2];
+  };
+
+  // Without a gate the factors are ones. The padding's pre-activation is zero.
+  __device__ Fetched fetch(const Spot& spot) const {
+    const bool gated = p.nonlinearity.gated, is_padding = spot.slot == kAbsent;
+    const uint32_t ones = pack(kType, 1, 1);
+    const Vector* source = vector_at(p.pre_activation, spot.slot, p.n << gated, column(spot, 0));
+    Fetched fetched;
+#pragma unroll
+    for (int panel = 0; panel < 2; ++panel) {
+      const bool exists = !is_padding && column(spot, panel) < p.n;
+      const Vector* gate = source + panel * kPanel / kVector;
+      fetched.gates[panel] = load_once(gate, exists, 0);
+      fetched.factors[panel] = load_once(gate + unsigned(p.n) / kVector, exists && gated, ones);
+    }
+    return fetched;
+  }
+
+  __device__ void finish(const Spot& spot, const Vector (&sums)[2], const Fetched& fetched) const {
+    const bool gated = p.nonlinearity.gated;
+    Vector* gradient =
+        vector_at(p.pre_activation_gradient, spot.row, p.n << gated, column(spot, 0));
+    Vector* weighted = vector_at(p.hidden, spot.row, p.n, column(spot, 0));
+    float dot = 0;
+#pragma unroll
+    for (int panel = 0; panel < 2; ++panel) {
+      float g[kVector], hidden[kVector], factors[kVector], slopes[kVector], dots[2] = {};
+      unpack_all(kType, fetched.gates[panel].pairs, hidden);
+      differentiate(p.nonlinearity.activation, hidden, slopes);
+      unpack_all(kType, sums[panel].pairs, g);
+      unpack_all(kType, fetched.factors[panel].pairs, factors);
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const float of_factor = g[i] * hidden[i], factor = spot.weight * factors[i];
+        dots[i % 2] += of_factor * factors[i];
+        slopes[i] *= g[i] * factor;
+        hidden[i] *= factor;
+        factors[i] = spot.weight * of_factor;
+      }
+      const bool exists = column(spot, panel) < p.n;
+      const int offset = panel * kPanel / kVector;
+      store_if(gradient + offset, packed(kType, slopes), exists);
+      store_if(gradient + offset + unsigned(p.n) / kVector, packed(kType, factors),
+               exists && gated);
+      store_if(weighted + offset, packed(kType, hidden), exists);
+      dot += exists ? dots[0] + dots[1] : 0;
+    }
+#pragma unroll
+    for (int mask = 1; mask < kPanel / kVector; mask *= 2) {
+      dot += __shfl_xor_sync(kAllLanes, dot, mask);
+    }
+    if (spot.offset == 0)
+      p.weight_gradients[int64_t{spot.row} * 2 * p.tiles_across + spot.half] = dot;
+  }
+
+  __device__ static int column(const Spot& spot, int panel) {
+    return (2 * spot.half + panel) * kPanel + spot.offset;
+  }
+
+  const ProductParameters& p;
+};
+
+// A warp that takes one warpgroup's sums, and lets `Work` finish them. What that must fetch from
+// memory is on its way kAhead turns before.
+template <class Work>
+__device__ void finish_tiles(Shared& shared, const ProductParameters& p, int panel) {
+  constexpr int kLanesPerRow = kPanel / kVector, kRows = kWarpSize / kLanesPerRow;
+  constexpr unsigned kTurnsPerHalf = kPanel / kRows, kTurnsPerWarp = kWarpRows / kRows, kAhead = 2;
+  const Work work{p};
+  const int lane = matmul::opaque(lane_index());
+  Tile tile;
+  for (TileReader reader(shared); reader.next(tile);) {
+    if (uniform(panel >= tile.panels)) continue;
+    const int first = tile.row + panel * kPanel;
+    const int2 slots = slots_of_panel(p, first);
+    const auto weight = [&](int slot) {
+      return Work::kIsWeighted && slot != kAbsent ? weight_of(p.choices, slot) : 0;
+    };
+    const float2 weights{weight(slots.x), weight(slots.y)};
+    const auto spot_of = [&](unsigned turn) {
+      const int top = turn % kTurnsPerHalf * kRows, row = top + lane / kLanesPerRow;
+      const auto of_row = [&](auto pair) {
+        return __shfl_sync(kAllLanes, top < kWarpSize ? pair.x : pair.y, row);
+      };
+      return Spot{2 * tile.across + int(turn / kTurnsPerHalf), lane % kLanesPerRow * kVector,
+                  first + row, of_row(slots), Work::kIsWeighted ? of_row(weights) : 0};
+    };
+    Spot spots[kAhead];
+    typename Work::Fetched fetched[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) fetched[i] = work.fetch(spots[i] = spot_of(i));
+#pragma unroll 1
+    for (unsigned turn = 0; turn < 2 * kTurnsPerHalf; turn += kAhead) {
+      const int warp = panel * 4 + turn % kTurnsPerHalf / kTurnsPerWarp;
+      if (turn % kTurnsPerWarp == 0) shared.half_given[warp].wait(turn / kTurnsPerHalf);
+      Vector sums[kAhead][2];
+#pragma unroll
+      for (int i = 0; i < 2 * kAhead; ++i) {
+        const int index = (turn % kTurnsPerWarp + i / 2) * kWarpSize + lane;
+        const uint8_t* buffer = shared.store_buffers[warp][i % 2];
+        sums[i / 2][i % 2] =
+            *reinterpret_cast<const Vector*>(buffer + swizzled<kRowBytes>(index * sizeof(Vector)));
+      }
+      if ((turn + kAhead) % kTurnsPerWarp == 0) shared.half_taken[warp].arrive();
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) {
+        work.finish(spots[i], sums[i], fetched[i]);
+        spots[i] = spot_of(turn + kAhead + i);
+        if (turn + kAhead >= 2 * kTurnsPerHalf) spots[i].slot = kAbsent;
+        fetched[i] = work.fetch(spots[i]);
+      }
+    }
+  }
+}
+
+}  // namespace jaxplug::moe
