@@ -9,6 +9,7 @@ import importlib
 import math
 import os
 import statistics
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -122,6 +123,19 @@ def transform(
     return Compare(work, Call(jitted(jp.fft), on_device), peers, tolerance, point=point)
 
 
+def one_at_a_time(
+    cases: Callable[[], Iterator[Compare | Measure]],
+) -> Callable[[], Iterator[Measure]]:
+    """Two of JAX's FFTs at once can take all of XLA's threads, and wait for more without end."""
+    lock = threading.Lock()
+
+    def prepare(case: Compare | Measure) -> None:
+        with lock:
+            case.prepare()
+
+    return lambda: (Measure(c.work, c.measure, functools.partial(prepare, c)) for c in cases())
+
+
 def with_means(cases: Sequence[Compare], best_library: float) -> Iterator[Measure]:
     """The cases, and then their mean against JAX, the first peer, and against the best other."""
     measured: dict[str, list[Row]] = defaultdict(list)
@@ -191,4 +205,4 @@ def cpu() -> Iterator[Compare | Measure]:
 
 
 if __name__ == "__main__":
-    harness.main("FFT and convolution on the CPU", cpu=cpu)
+    harness.main("FFT and convolution on the CPU", cpu=one_at_a_time(cpu))

@@ -6,7 +6,9 @@ cosine transform.
 """
 
 import functools
+import runpy
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import harness
@@ -20,6 +22,7 @@ from fft_cpu import (
     Shape,
     aligned,
     library_transforms,
+    one_at_a_time,
     optional,
     signal,
     transform,
@@ -78,13 +81,25 @@ def spectrogram(shape: Shape, n_fft: int, hop: int) -> Compare:
     return Compare(work, Call(ours, on_device), peers)
 
 
+def flow(n: int) -> Compare:
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "flow_solver.py"))
+    start = jnp.asarray(example["shear_layers"](n))
+    ours, plain = (
+        jax.jit(functools.partial(example["solve"], rfft2=m.rfft2, irfft2=m.irfft2, steps=10))
+        for m in (jp.fft, jnp.fft)
+    )
+    peers = [Peer("plain JAX", plain, start, target=1.0)]
+    return Compare(f"ten steps of the flow solver, {n} x {n}", Call(ours, start), peers)
+
+
 def cpu() -> Iterator[Compare | Measure]:
     cases = [transform(*entry, {}, listed=True, against_libraries=1.0) for entry in PLANES]
     cases += [cosine((2048, 1024), (1,)), cosine((32, 256, 256), (1, 2))]
     cases += [spectrogram((4, 480000), 400, 160), spectrogram((2, 441000), 2048, 512)]
     yield from with_means(cases, 1.0)
     yield transform("c64", "irfft2", (32, 256, 129), {})
+    yield flow(256)
 
 
 if __name__ == "__main__":
-    harness.main("Planes, cosines and spectrograms on the CPU", cpu=cpu)
+    harness.main("Planes, cosines and spectrograms on the CPU", cpu=one_at_a_time(cpu))

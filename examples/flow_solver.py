@@ -41,7 +41,9 @@ def solve(start: jax.Array, rfft2: Transform, irfft2: Transform, steps: int) -> 
     damping = 0.5 * dt * VISCOSITY * k2
 
     def advection(w: jax.Array) -> jax.Array:
-        u, v, wx, wy = (irfft2(1j * k * w) for k in (ky * inverse_k2, -kx * inverse_k2, kx, ky))
+        # One batched call needs fewer exchanges. Separate ones can also deadlock JAX's CPU FFT.
+        factors = (ky * inverse_k2, -kx * inverse_k2, kx, ky)
+        u, v, wx, wy = jax.vmap(irfft2)(jnp.stack([1j * k * w for k in factors]))
         return -rfft2(u * wx + v * wy) * unaliased
 
     def step(w: jax.Array, _: None) -> tuple[jax.Array, None]:

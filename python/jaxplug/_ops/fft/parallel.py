@@ -149,7 +149,8 @@ def _transform(
     x = api.as_input(function, "x", a, kind)
     steps = api.as_steps(function, x, s, axes, kind)
     scale = api.as_scale(function, norm, backward)
-    if isinstance(sharding, jax.sharding.SingleDeviceSharding):
+    is_plain = isinstance(sharding, Sharding) and not isinstance(sharding, NamedSharding)
+    if is_plain and sharding.num_devices == 1:
         return api.chain(function, jax.device_put(x, sharding), steps, kind, backward, scale)
     signal = _as_sharding(function, sharding, x.ndim)
     result_shape = _result_shape(function, x.shape, steps, kind)
@@ -276,9 +277,10 @@ def _run(x: jax.Array, job: _Job) -> jax.Array:
 
     x = x.astype(working_dtype(x, complex_valued=job.kind is not Kind.FROM_REAL))
     layout = _layout(job.source.spec, x.ndim)
-    if mesh.explicit_axes:
-        explicit = [tuple(n for n in names if n in mesh.explicit_axes) or None for names in layout]
-        x = jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*explicit)))
+    explicit = tuple(tuple(n for n in names if n in mesh.explicit_axes) for names in layout)
+    if explicit != _layout(jax.typeof(x).sharding.spec, x.ndim):
+        spec = PartitionSpec(*[names or None for names in explicit])
+        x = jax.sharding.reshard(x, NamedSharding(mesh, spec))
     if not any(layout):
         return on_shard(x)
     # Every mesh axis is mapped, since XLA would gather those left to it around an all-to-all.
