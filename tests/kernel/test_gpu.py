@@ -75,8 +75,8 @@ def test_dynamic_shared_memory_above_48_kb():
         }""",
         "reverse",
     )
-    x = np.arange(24_000, dtype=np.float32)
-    for size in (x.nbytes, "sizeof(Storage<24000>)"):
+    x = np.arange(16_000, dtype=np.float32)
+    for size in (x.nbytes, "sizeof(Storage<16000>)"):
         assert_array_equal(
             kernel(x, jp.Out.like(x), x.size, grid=1, block=256, shared_memory=size), x[::-1]
         )

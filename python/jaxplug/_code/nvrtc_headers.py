@@ -12,14 +12,23 @@ from jaxplug._core import cache
 LONG_LONG = "-DJAXPLUG_INT64_IS_LONG_LONG"
 
 # These make int64_t `long long` under NVRTC. Under nvcc it is `long`, and overloads can tell.
-_DEFINE_INTEGERS = ("cuda/std/cstdint", "cuda_pipeline_helpers.h", "cuda_awbarrier_helpers.h")
+_DEFINE_INTEGERS = (
+    "cuda/std/cstdint",
+    "cuda/std/__cuda/cstdint_prelude.h",
+    "cuda_pipeline_helpers.h",
+    "cuda_awbarrier_helpers.h",
+)
 _AS_UNDER_NVCC = {
     r"long long(?= +u?int64_t;)|(?<=int64_t)( += \w+ )long long": r"\1long",
     r"(define INT64_MIN +)\w+": r"\1(-INT64_MAX - 1)",
     r"(define INT64_MAX +)\w+": r"\g<1>0x7fffffffffffffffL",
     r"(define UINT64_MAX +)\w+": r"\g<1>0xffffffffffffffffUL",
     r"(using u?int_fast(?:16|32)_t += u?int)\d+": r"\g<1>64",
-    r"(define U?INT_FAST(?:16|32)_M\w+ +U?INT)\d+": r"\g<1>64",
+    r"(define (U?INT)_FAST(?:16|32|64)_(MIN|MAX) +)\w+": r"\1\g<2>64_\3",
+    r"_LIBCUDACXX_ADDITIONAL_INTS\((16|32)\)": (  # CUDA 12's way to define the fast ones
+        r"typedef int\1_t int_least\1_t; typedef uint\1_t uint_least\1_t; "
+        r"typedef int64_t int_fast\1_t; typedef uint64_t uint_fast\1_t"
+    ),
 }
 
 _INTEGERS = """
@@ -125,6 +134,7 @@ def _defined(macros: dict[str, str]) -> str:
 def _all_headers() -> dict[str, str]:
     headers = {name: _from_libcudacxx(name) for name in _FROM_LIBCUDACXX.split()}
     headers["cstdint"] += "#include <jaxplug_integers.h>\n"
+    headers["cstdint"] += _defined({"SIZE_MAX": "0xffffffffffffffffUL"})  # CUDA 12 lacks it
     headers |= {
         "jaxplug_integers.h": _INTEGERS,
         "jaxplug_macros.h": _defined(_IMPLICIT_MACROS),

@@ -19,7 +19,8 @@ _marker_p.multiple_results = True
 _marker_p.def_impl(lambda **_: [])
 _marker_p.def_abstract_eval(lambda **_: [])
 mlir.register_lowering(_marker_p, lambda ctx, **_: [])
-partial_eval.dce_rules[_marker_p] = lambda used, equation: ([], equation)
+# This keeps the equation, which comes last in every release of jax.
+partial_eval.dce_rules[_marker_p] = lambda *arguments: ([], arguments[-1])
 
 
 def ask_for_devices(operands: Sequence[Any]) -> None:

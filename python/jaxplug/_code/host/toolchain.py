@@ -1,5 +1,6 @@
 """The machine's C and C++ compilers, nvcc as one more of them, and the linker."""
 
+import ctypes
 import dataclasses
 import functools
 import hashlib
@@ -12,7 +13,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxplug._code import nvcc, portability, toolkit
+from jaxplug._code import installations, nvcc, portability, toolkit
 from jaxplug._code.diagnostics import Rejection
 from jaxplug._code.headers import Workspace, workspace
 from jaxplug._code.unit import Unit
@@ -167,6 +168,10 @@ class LinkError(Exception):
 
 def nvidia_library(name: str) -> str | None:
     """Loads one of NVIDIA's libraries from its wheel or a toolkit, and returns its path."""
+    cuda = installations.major()
+    if name == "cudart" and (paths := installations.in_wheels(f"lib/libcudart.so.{cuda}", cuda)):
+        ctypes.CDLL(paths[0])  # the compiler's own, whichever PyTorch has loaded
+        return str(paths[0])
     finder = toolkit.pathfinder()
     if name not in finder.SUPPORTED_NVIDIA_LIBNAMES:
         return None
