@@ -21,12 +21,26 @@ TOLERANCE = 1e-2
 CUBLAS = {"xla_gpu_enable_triton_gemm": False}
 
 DENSE = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096), (128, 8192, 8192)]
-OTHER_DENSE = [
-    (1024,) * 3,
-    (16, 4096, 4096),
+# A partly empty last wave, or very few rows.
+DENSE += [(16, 4096, 4096), (1536,) * 3, (2560,) * 3, (3000, 5000, 1000)]
+SWEEP = [
+    *((m, 4096, 4096) for m in (1, 64, 96, 128, 256, 1100)),
+    *((size,) * 3 for size in (512, 768, 1000, 1024, 1280, 1792, 2304, 3072, 3584)),
+    (8, 14336, 4096),
+    (32, 4096, 14336),
+    (64, 8192, 8192),
+    (16, 1024, 8192),
+    (4, 32000, 4096),
+    (192, 7168, 2048),
+    (640, 5120, 5120),
+    (4096, 1152, 4608),
+    (8192, 768, 3072),
+    (512, 512, 16384),
     (256, 256, 65536),
     (8192, 8192, 256),
-    (3000, 5000, 1000),
+    (5000, 264, 2048),
+    (2048, 11008, 4096),
+    (2000, 3000, 4000),
 ]
 GROUPED = [(16384, 4096, 4096, 8), (32768, 2048, 1536, 64)]
 
@@ -40,7 +54,7 @@ def uneven_sizes(rows: int, groups: int) -> jax.Array:
     return jnp.asarray(np.diff([0, *cuts, rows]), jnp.int32)
 
 
-def dense(m: int, n: int, k: int, target: float | None) -> Compare:
+def dense(m: int, n: int, k: int, target: float) -> Compare:
     a, b = normal(0, m, k), normal(1, k, n)
     peer = Peer("jnp.dot", jax.jit(jnp.dot, compiler_options=CUBLAS), a, b, target=target)
     return Compare(f"matmul {m} x {n} x {k}", Call(jax.jit(jp.matmul), a, b), [peer], TOLERANCE)
@@ -66,13 +80,26 @@ def with_gradients(ragged_dot: Any, lhs: Any, rhs: Any, sizes: Any, cotangent: A
     return result, *pull_back(cotangent)
 
 
+def grouped_mm(*args: jax.Array, target: float) -> Peer:
+    import torch
+
+    lhs, rhs, sizes = map(torch.from_dlpack, jax.block_until_ready(args))
+    torch_dot = functools.partial(torch._grouped_mm, offs=sizes.cumsum(0).int())
+    return Peer("torch._grouped_mm", torch_dot, lhs, rhs, target=target)
+
+
+def wide_groups(m: int, k: int, n: int, groups: int) -> Compare:
+    args = normal(0, m, k), normal(1, groups, k, n), uneven_sizes(m, groups)
+    ours, peer = Call(jax.jit(jp.ragged_dot), *args), grouped_mm(*args, target=0.97)
+    return Compare(f"ragged_dot {m}, {k}, {n}, {groups}", ours, [peer], TOLERANCE)
+
+
 def grouped(m: int, k: int, n: int, groups: int) -> Iterator[Compare]:
     import torch
 
     args = normal(0, m, k), normal(1, groups, k, n), uneven_sizes(m, groups)
     cotangent = normal(2, m, n)
-    lhs, rhs, sizes, dy = map(torch.from_dlpack, jax.block_until_ready((*args, cotangent)))
-    torch_dot = functools.partial(torch._grouped_mm, offs=sizes.cumsum(0).int())
+    lhs, rhs, dy = map(torch.from_dlpack, jax.block_until_ready((*args[:2], cotangent)))
     ends = np.cumsum(args[2]).tolist()
 
     def group_by_group() -> list[Any]:
@@ -85,7 +112,7 @@ def grouped(m: int, k: int, n: int, groups: int) -> Iterator[Compare]:
 
     work, forward = f"ragged_dot {m}, {k}, {n}, {groups}", jax.jit(jp.ragged_dot)
     peers = [
-        Peer("torch._grouped_mm", torch_dot, lhs, rhs, target=1.0),
+        grouped_mm(*args, target=1.0),
         Peer("Mosaic GPU", jax.jit(mosaic), *args, target=1.0),
     ]
     yield Compare(work, Call(forward, *args), peers, TOLERANCE)
@@ -103,7 +130,8 @@ def cuda() -> Iterator[Compare]:
     yield fused(4096, 14336, 4096)
     for shape in GROUPED:
         yield from grouped(*shape)
-    yield from (dense(*shape, target=None) for shape in OTHER_DENSE)
+    yield wide_groups(8192, 4096, 14336, 8)
+    yield from (dense(*shape, target=0.92) for shape in SWEEP)
 
 
 def cpu() -> Iterator[Compare]:

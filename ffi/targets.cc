@@ -28,6 +28,9 @@ constexpr Target kTargets[] = {
     {"jaxplug_function_capturable_v1", "0.1.0", "a user's host function that may join CUDA graphs"},
     {"jaxplug_replay_v1", "0.1.0", "a recording of a PyTorch function"},
     {"jaxplug_simulate_v1", "0.1.0", "a user's kernel, simulated on the CPU"},
+    {"jaxplug_quantize_v1", "0.1.0", "rounding to FP8 with block scales"},
+    {"jaxplug_scaled_matmul_v1", "0.1.0", "dense products of block-scaled FP8"},
+    {"jaxplug_scaled_ragged_dot_v1", "0.1.0", "grouped products of block-scaled FP8"},
 };
 
 constexpr PlanVersion kPlanVersions[] = {

@@ -10,7 +10,7 @@ import jaxplug_plugin
 from tests.build_tree import NATIVE, ROOT, native_program
 
 NAMES = [path.stem for path in sorted((ROOT / "tests" / "native").glob("*_test.cc"))]
-ON_THE_HOST = ("cuda_", "emulated_", "simulator_")
+ON_THE_HOST = ("cuda_", "simulator_")
 
 
 def run(name, **environment):

@@ -21,6 +21,8 @@ DTYPES = {
     "f32": "float32",
     "bf16": "bfloat16",
     "complex<f32>": "complex64",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E5M2": "float8_e5m2",
     "ui8": "uint8",
     "i32": "int32",
     "i64": "int64",

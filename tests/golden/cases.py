@@ -122,6 +122,35 @@ def group_of_each_row(sizes, groups, offset):
     return np.repeat(np.arange(len(sizes)), sizes)[:, None] == offset + np.arange(groups)[None]
 
 
+def eighths(*shape, dtype=jnp.float8_e4m3fn):
+    """Their sums are exact even in the tensor cores' short accumulators."""
+    return (rng.integers(-4, 5, shape) / 8).astype(dtype)
+
+
+def in_blocks(values, scales, rows):
+    """For blocks of `rows` by 128."""
+    spread = scales.repeat(rows, -2).repeat(128, -1)
+    return values * spread[..., : values.shape[-2], : values.shape[-1]]
+
+
+def scaled_matmul(a, a_scales, b, b_scales, bias):
+    a, b = jp.Scaled(a, a_scales, (1, 128)), jp.Scaled(b, b_scales, (128, 128))
+    return jp.matmul(a, b.T, bias=bias, activation="relu", preferred_element_type=jnp.float32)
+
+
+def scaled_ragged_dot(a, a_scales, b, b_scales, sizes, offset):
+    a, b = jp.Scaled(a, a_scales, (1, 128)), jp.Scaled(b, b_scales, (128, 128))
+    return ragged_dot(a, b.mT, sizes, offset)
+
+
+def quantized(x):
+    """In blocks of 1 by 128, to e4m3."""
+    blocks = x.reshape(len(x), -1, 128)
+    scales = abs(blocks).max(-1) / 448
+    values = (blocks / scales[..., None]).astype(jnp.float8_e4m3fn)
+    return values.astype(float).reshape(x.shape), scales
+
+
 def ragged_dot(lhs, rhs, sizes, offset):
     return jp.ragged_dot(lhs, rhs, sizes, group_offset=offset, preferred_element_type=jnp.float32)
 
@@ -297,6 +326,42 @@ CASES = {
         MOE_SHAPES,
         [moe_operands(100)],
         tolerance=moe_reference.TOLERANCES["bfloat16"],
+        arch="sm_90a",
+    ),
+    "quantize": Case(
+        lambda x: jax.tree.leaves(jp.quantize(x, (1, 128))),
+        quantized,
+        ["m, 256"],
+        [[real(m, 256)] for m in (3, 40)],
+        arch="sm_90a",
+    ),
+    "matmul_scaled": Case(
+        scaled_matmul,
+        lambda a, a_scales, b, b_scales, bias: np.maximum(
+            in_blocks(a, a_scales, 1) @ in_blocks(b, b_scales, 128).T + bias, 0
+        ),
+        ["m, 144", "m, 2", "136, 144", "2, 2", "136"],
+        [[eighths(m, 144), real(m, 2), eighths(136, 144), real(2, 2), half(136)] for m in (5, 130)],
+        arch="sm_90a",
+    ),
+    "ragged_dot_scaled": Case(
+        scaled_ragged_dot,
+        lambda a, a_scales, b, b_scales, sizes, offset: np.einsum(
+            "mg,mk,gnk->mn",
+            group_of_each_row(sizes, 2, offset),
+            in_blocks(a, a_scales, 1),
+            in_blocks(b, b_scales, 128),
+        ),
+        ["100, 144", "100, 2", "2, 32, 144", "2, 1, 2", "4", ""],
+        [
+            [
+                eighths(100, 144, dtype=jnp.float8_e5m2),
+                real(100, 2),
+                eighths(2, 32, 144),
+                real(2, 1, 2),
+                *GROUPS,
+            ]
+        ],
         arch="sm_90a",
     ),
     "function": host_function("cpu"),

@@ -21,7 +21,7 @@ STORED = {path.stem: storage.load(path) for path in sorted(storage.FOLDER.glob("
 
 def on(platform, name, *values):
     marks = [pytest.mark.gpu] if platform == "cuda" else []
-    if marks and ("tma" in name or name.startswith(("matmul", "moe", "ragged"))):
+    if marks and ("tma" in name or name.startswith(("matmul", "moe", "ragged", "quantize"))):
         marks.append(pytest.mark.hopper)
     if name.startswith("function") and loading.this_machine() != "Linux x86_64":
         marks.append(pytest.mark.skip("its host code is for Linux on x86-64"))

@@ -24,7 +24,7 @@ if(TARGET jaxplug_cuda AND JAXPLUG_BUILD_MODULE)
   add_dependencies(native_tests planners)
 
   # And this lets them run our CUDA handlers, with the kernels in the simulator.
-  add_library(simulated_gpu MODULE simulated_gpu.cc $<TARGET_OBJECTS:jaxplug_handlers>)
+  add_library(simulated_gpu MODULE simulated_gpu.cc forced_tiling.cc $<TARGET_OBJECTS:jaxplug_handlers>)
   target_include_directories(simulated_gpu SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
   target_link_libraries(simulated_gpu PRIVATE jaxplug_recording_driver jaxplug_simulator)
   add_dependencies(native_tests simulated_gpu)
@@ -43,16 +43,13 @@ target_compile_definitions(jaxplug_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_AS
 target_compile_options(jaxplug_test_main PRIVATE -O0)
 
 # One program for each *_test.cc. Those named cuda_* use the recording driver, those named gpu_*
-# need a real one, emulated_* run a GPU kernel's source on the host, simulator_* test the
-# simulator, and the rest test the CPU engine.
+# need a real one, simulator_* test the simulator, and the rest test the CPU engine.
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
 foreach(source IN LISTS test_sources)
   cmake_path(GET source STEM name)
-  if(JAXPLUG_SANITIZE STREQUAL "thread" AND name MATCHES "^emulated_")
-    continue() # It has one thread.
-  elseif(name MATCHES "^simulator_")
+  if(name MATCHES "^simulator_")
     set(engine jaxplug_simulator)
-  elseif(NOT name MATCHES "^(cuda|gpu|emulated)_")
+  elseif(NOT name MATCHES "^(cuda|gpu)_")
     set(engine jaxplug_cpu)
   elseif(TARGET jaxplug_cuda)
     set(engine jaxplug_recording_driver)

@@ -96,7 +96,8 @@ EXPORTED int64_t matmul_scratch(const Gpu& gpu, const Described& a, const Descri
                                 const Described& result, int64_t offered) {
   const auto p =
       matmul::decode_dense({.a = a, .b = b, .result = result, .scratch = {work, offered}});
-  const int64_t splits = choose_tiling(p, gpu.sm_count).splits;
+  const auto tiling = choose_tiling(p, gpu.sm_count);
+  const int64_t splits = tiling.few_rows ? 1 : tiling.splits;
   return splits == 1 ? 0 : splits * p.batch * p.m * p.n * sizeof(float);
 }
 

@@ -183,7 +183,7 @@ def test_a_product_has_room_for_its_fastest_plan():
         batch, m, n, k = size(rng, 3), size(rng, 11), 8 * size(rng, 9), 64 * size(rng, 11)
         arrays = [ShapedArray((batch, *shape), jnp.bfloat16) for shape in ((m, k), (k, n), (m, n))]
         wanted = ask("matmul_scratch", "H100", *arrays, PLENTY)
-        assert wanted <= batch * hopper._split_scratch(batch, m * n, k, 1), arrays
+        assert wanted <= batch * hopper.split_scratch(batch, m * n, k, 1), arrays
         needed += wanted > 0
     assert needed > 300
 
@@ -191,6 +191,6 @@ def test_a_product_has_room_for_its_fastest_plan():
 @pytest.mark.parametrize("devices", [1, 2, 8])
 def test_a_grouped_product_has_room_for_every_multiprocessor(devices):
     for examples in (devices * math.factorial(i) for i in range(1, 9)):
-        each = hopper._grouped_scratch(examples, devices)
+        each = hopper.grouped_scratch(examples, devices)
         assert each >= ask("least_grouped_scratch", "H100")
         assert each * examples // devices >= ask("grouped_scratch", "H100")

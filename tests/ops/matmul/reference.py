@@ -121,3 +121,14 @@ def assert_quantized(q, x, block, dtype):
     np.testing.assert_array_equal(np.isnan(wide(q.values)), np.isnan(exact))
     excess = abs(wide(q.values) - exact) - abs(wide(exact.astype(dtype)) - exact)
     assert not (excess > 1e-6 * abs(exact)).any()
+
+
+def integers(seed, shape, dtype=jnp.bfloat16):
+    """Small enough that float32 sums are exact in any order, so results can be compared exactly."""
+    return np.random.default_rng(seed).integers(-3, 4, shape, np.int8).astype(dtype)
+
+
+def whole_scaled(seed, shape, block, dtype=E4M3):
+    """Like `integers`, with scales that are powers of two."""
+    scales = 2 ** np.round(np.log2(random_scaled(seed, shape, block).scales))
+    return jp.Scaled(integers(seed, shape, dtype), scales, block)

@@ -8,15 +8,11 @@ import pytest
 import jaxplug as jp
 from jaxplug._ops.matmul import primitives
 from tests.ops.matmul import reference
+from tests.ops.matmul.reference import E4M3, E5M2, dequantized, integers, whole_scaled
 
 pytestmark = [pytest.mark.gpu, pytest.mark.hopper]
 
 BF16, F32 = jnp.bfloat16, jnp.float32
-
-
-def integers(seed, shape, dtype=BF16):
-    """Small enough that float32 sums are exact in any order, so results can be compared exactly."""
-    return np.random.default_rng(seed).integers(-3, 4, shape, np.int8).astype(dtype)
 
 
 def assert_exact(actual, expected):
@@ -41,6 +37,11 @@ def assert_exact(actual, expected):
         (384, 4096, 1024),  # a cluster with one block beyond the last row
         (16, 8192, 4096),  # these two stream their large operand past L2
         (8192, 64, 4096),
+        (1536, 1536, 264),  # these three have tiles narrower than their kernels
+        (2560, 2560, 520),
+        (5000, 264, 512),
+        (50, 1000, 5000),
+        (512, 512, 512),
     ],
 )
 def test_dense_product_and_gradients(m, n, k, dtype):
@@ -114,6 +115,69 @@ def test_accumulating_beside_a_collective(m, n, k, dtype):
     assert_exact(kept, addend)
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "dtype"),
+    [
+        (((2100, 1168), (1, 128)), ((4104, 1168), (128, 128)), BF16),
+        (((2, 700, 400), (1, None), E5M2), ((2999, 400), (1, None)), jnp.float16),
+        (((3000, 250), (None, None)), ((2, 1000, 250), (None, None), E5M2), F32),
+        (((1000, 528), (128, 128), E5M2), ((3000, 528), (1, 128), E5M2), F32),
+        (((5, 7168), (1, 128)), ((576, 7168), (128, 128)), BF16),
+    ],
+)
+def test_scaled_product(a, b, dtype):
+    a, b = whole_scaled(0, *a), whole_scaled(1, *b)
+    bias = integers(2, b.shape[-2])
+    f = jax.jit(lambda a, b: jp.matmul(a, b.mT, bias=bias, preferred_element_type=dtype))
+    assert_exact(f(a, b), dequantized(a) @ dequantized(b).mT + bias.astype(F32))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "b"),
+    [
+        ((1, 7168), BF16, ((2112, 7168), (128, 128))),
+        ((3, 9, 1000), jnp.float16, ((1001, 1000), (1, 128), E5M2)),
+        ((2, 100, 4096), BF16, ((2, 576, 4096), (1, None))),
+    ],
+)
+def test_few_rows_and_scaled_weights(shape, dtype, b):
+    a, b = integers(0, shape, dtype), whole_scaled(1, *b)
+    assert_exact(jax.jit(lambda a, b: jp.matmul(a, b.mT))(a, b), a.astype(F32) @ dequantized(b).mT)
+
+
+def test_scaled_groups():
+    lhs, rhs = whole_scaled(0, (9000, 400), (1, 128)), whole_scaled(1, (40, 400, 520), (128, 128))
+    sizes = np.random.default_rng(0).integers(0, 400, 40)
+    expected = reference.ragged_dot(dequantized(lhs), dequantized(rhs), sizes)
+    assert_exact(jp.ragged_dot(lhs, rhs, sizes), expected)
+
+
+@pytest.mark.parametrize("k", [128, 65536])
+@pytest.mark.parametrize(("sign", "bound"), [(np.positive, 3e-4), (np.abs, 1e-3)])
+def test_a_long_scaled_sum_loses_no_more_than_a_short_one(k, sign, bound):
+    a, b = (jp.quantize(sign(reference.normal(i, (128, k))), (None, None)) for i in range(2))
+    result = jp.matmul(a, b.T, preferred_element_type=F32)
+    expected = dequantized(a) @ dequantized(b).T
+    error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
+    print("ERR", k, sign, error)
+    assert error < bound
+
+
+def test_nan_reaches_only_its_own_row_and_column_of_a_scaled_product():
+    a, b = reference.normal(0, (200, 256), F32), reference.normal(1, (264, 256), F32)
+    a[3, 130], a[5], b[140, 7] = np.inf, 0, np.nan
+    result = np.asarray(jp.matmul(jp.quantize(a, (1, 128)), jp.quantize(b, (128, 128)).T), F32)
+    expected = (np.arange(200) == 3)[:, None] | (np.arange(264) == 140)
+    np.testing.assert_array_equal(np.isnan(result), expected)
+    np.testing.assert_array_equal(result[5, :140], 0)
+
+
+@pytest.mark.parametrize("block", [(1, 128), (128, 128), (1, None), (1, 8), (24, 40)])
+def test_quantize(block):
+    x = reference.normal(0, (3, 300, 2008))
+    reference.assert_quantized(jp.quantize(x, block), x, block, E4M3)
+
+
 def test_operands_that_are_slices():
     """XLA passes these as offsets into the whole array."""
     a, b = integers(0, (3, 64, 64)), integers(1, (3, 64, 72))
@@ -159,15 +223,28 @@ CALLS = {
     "ragged_dot": {"lhs": ones(4, 8), "rhs": ones(2, 8, 16), "result": ones(4, 16), **GROUPS}
     | {"transpose_rhs": False},
     "ragged_dot_grad": {"lhs": ones(4, 8), "rhs": ones(4, 16), "result": ones(2, 8, 16), **GROUPS},
+    "scaled_matmul": {
+        "a": ones(4, 256, dtype=E4M3),
+        "a_scales": ones(4, 2, dtype=F32),
+        "b": ones(8, 256, dtype=E5M2),
+        "b_scales": ones(1, 2, dtype=F32),
+        "result": ones(4, 8),
+        "scratch": ones(0),
+        "activation": "none",
+        "a_block_lines": 1,
+    }
+    | dict.fromkeys(("a_block_depth", "b_block_lines", "b_block_depth"), 128)
+    | dict.fromkeys(("transpose_a_scales", "transpose_b_scales", "has_bias"), False),
+    "quantize": {"x": ones(4, 16), "result": ones(4, 16, dtype=E4M3), "scratch": ones(0)}
+    | {"result_scales": ones(4, 2, dtype=F32), "block_rows": 1, "block_columns": 8},
 }
 
 
 def call_raw(target, **changes):
     given = CALLS[target] | changes
-    results = [
-        jax.ShapeDtypeStruct(x.shape, x.dtype) for x in map(given.pop, ("result", "scratch"))
-    ]
-    attributes = {name: x for name, x in given.items() if isinstance(x, bool | str)}
+    names = [name for name in ("result", "result_scales", "scratch") if name in given]
+    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in map(given.pop, names)]
+    attributes = {name: x for name, x in given.items() if isinstance(x, int | str)}
     operands = [x for name, x in given.items() if name not in attributes]
     return np.asarray(jax.ffi.ffi_call(f"jaxplug_{target}_v1", results)(*operands, **attributes)[0])
 
@@ -210,6 +287,19 @@ def test_the_least_scratch_is_enough():
         ("ragged_dot", {"scratch": ones(100, dtype="u1")}, "at least 16384 bytes, not 100"),
         ("ragged_dot_grad", {"rhs": ones(5, 16)}, r"rhs must end in \(4, 16\)"),
         ("ragged_dot_grad", {"result": ones(2, 8, 8)}, r"the result must end in \(2, 8, 16\)"),
+        ("scaled_matmul", {"b": ones(8, 256)}, "b must be e4m3 or e5m2"),
+        ("scaled_matmul", {"a": ones(4, 8, dtype=E4M3)}, "must be a multiple of 16, not 8"),
+        ("scaled_matmul", {"a": ones(4, 256)}, "a_scales must be empty"),
+        ("scaled_matmul", {"a_block_lines": 2}, r"a_scales must be float32, of shape \(2, 2\)"),
+        ("scaled_matmul", {"a_block_depth": 64}, "0 or a power of two from 128"),
+        ("scaled_matmul", {"a_block_lines": -1}, "0 or a power of two from 1"),
+        ("scaled_matmul", {"b_block_lines": 8}, "1 column or at least 128"),
+        ("scaled_matmul", {"b_block_lines": 1, "b_scales": ones(8, 2, dtype=F32)}, "be transposed"),
+        ("quantize", {"x": ones(4, 16, dtype=np.int32)}, "x must be bfloat16"),
+        ("quantize", {"result": ones(4, 8, dtype=E4M3)}, "values must be FP8, and have the shape"),
+        ("quantize", {"block_rows": 2}, r"scales must be float32, of shape \(2, 2\)"),
+        ("quantize", {"block_rows": 2**62}, "a block must hold 1 to 32768 values"),
+        ("quantize", {"block_columns": 12}, "must be multiples of 8"),
     ],
 )
 def test_handlers_check_their_arguments(target, changes, message):

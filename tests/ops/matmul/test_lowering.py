@@ -50,6 +50,51 @@ def test_transposed_operands_reach_the_kernel_as_they_are(f, shapes, transposed)
     assert sorted(re.findall(r"transpose_(\w+) = true", text)) == transposed
 
 
+def test_a_checkpoints_fp8_weights_reach_the_kernel_as_they_are():
+    x, w = normal(0, (2, 24, 256)), reference.random_scaled(1, (3, 576, 256), (128, 128))
+
+    def f(x, w):
+        x = jp.quantize(x, (1, 128))
+        first, one = (jax.tree.map(lambda leaf: leaf[0], y) for y in (x, w))
+        return jp.matmul(x, one.T), jp.ragged_dot(first, w.mT, SIZES)
+
+    text = for_hopper(f, x, w)
+    names = "quantize", "scaled_matmul", "scaled_ragged_dot"
+    assert sorted(targets(text)) == [f"jaxplug_{name}_v1" for name in names]
+    assert "transpose_b_scales = true" not in text
+    with gpus.named_architectures(("sm_90a",)):
+        calls = jp.explain(f, x, w, platform="cuda").calls
+    assert [call.path for call in calls] == ["Hopper kernel"] * 3
+    assert not any("copy" in call.reason for call in calls)
+
+
+@pytest.mark.parametrize(
+    ("f", "path", "reason"),
+    [
+        (lambda x, q: jp.matmul(q, q), "Hopper kernel", "transposed, by a copy"),
+        (lambda x, q: jp.matmul(x[:9], q.T), "Hopper kernel", "few rows and FP8 weights"),
+        (
+            lambda x, q: jp.matmul(x.repeat(4, 0), q.T),
+            "dequantised to bfloat16",
+            "both operands quantized",
+        ),
+        (
+            lambda x, q: jp.matmul(jp.quantize(x, (1, 32)), q.T),
+            "dequantised to bfloat16",
+            "span 32",
+        ),
+        (lambda x, q: jp.quantize(x, (None, None)), "plain JAX", "not 256 x 256"),
+    ],
+)
+def test_explain_gives_the_cost_of_other_scaled_operands(f, path, reason):
+    x, q = normal(0, (256, 256)), reference.random_scaled(1, (256, 256), (128, 128))
+    with gpus.named_architectures(("sm_90a",)):
+        call = jp.explain(f, x, q, platform="cuda").calls[-1]
+    assert call.path == path
+    assert reason in call.reason
+    assert ("jaxplug_matmul_v1" in for_hopper(f, x, q)) == path.startswith("dequantised")
+
+
 def test_both_grouped_gradients_are_kernels():
     f = gradients(lambda lhs, rhs: jp.ragged_dot(lhs, rhs, SIZES))
     text = for_hopper(f, *specs((24, 13), (3, 13, 5)))
@@ -172,3 +217,17 @@ def test_the_kernels_split_over_four_h100s(kind):
     assert "all-to-all" not in text
     results = re.findall(r"= \((\w+\[[\d,]+\]).*custom_call_target=\"jaxplug_", text)
     assert set(results) == {"bf16[512,1,128]", "bf16[2,256,128]", "f32[2,3,128,128]"}
+
+
+@pytest.mark.parametrize("block", [(1, 128), None])
+def test_scaled_products_split_over_rows(block):
+    mesh = h100.mesh()
+    x = h100.spec(mesh, (64, 256), P("x"))
+    w = h100.spec(mesh, (136, 256), P(), reference.E4M3), h100.spec(mesh, (2, 2), P(), jnp.float32)
+
+    def f(x, w):
+        return jp.matmul(jp.quantize(x, block) if block else x, w.T)
+
+    text = h100.compile_text(f, x, jp.Scaled(*w, (128, 128)))
+    assert "all-gather" not in text
+    assert re.search(r"bf16\[16,1,136\].*jaxplug_scaled_matmul_v1", text)

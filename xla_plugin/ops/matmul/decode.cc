@@ -1,16 +1,16 @@
 #include "xla_plugin/ops/matmul/decode.h"
 
 #include <algorithm>
+#include <bit>
 #include <initializer_list>
+#include <utility>
+#include <vector>
 
 #include "xla_plugin/core/batch.h"
 #include "xla_plugin/core/error.h"
 
 namespace jaxplug::matmul {
 namespace {
-
-// The kernels count in 32 bits, and round up to whole clusters of tiles.
-constexpr int64_t kMaxCount = 2'000'000'000;
 
 void check_count(const Array& array, size_t leading_axes) {
   const Shape shape = array.shape.first(leading_axes);
@@ -66,22 +66,27 @@ Matrices matrices(const Batch& batch, const Array& array, bool transposed) {
 
 bool is_half(DType dtype) { return dtype == DType::kBF16 || dtype == DType::kF16; }
 
-void check_aligned(std::string_view name, const void* data, int bytes) {
-  require(reinterpret_cast<uintptr_t>(data) % bytes == 0, name, " must start on a ", bytes,
-          "-byte boundary");
-}
-
-// What all three targets ask of their two factors and their result.
+// What all the targets ask of their two factors and their result.
 Problem start_problem(const Batch& batch, const Array& a, const Array& b, const Array& result,
-                      Scratch scratch) {
-  require(is_half(a.dtype), a.name, " must be bfloat16 or float16");
-  require(b.dtype == a.dtype, b.name, " must have the dtype of ", a.name);
-  require(result.dtype == a.dtype || result.dtype == DType::kF32, result.name,
-          " must be float32 or have the dtype of ", a.name);
+                      Scratch scratch, bool has_scales = false) {
+  if (has_scales) {
+    require(is_fp8(a.dtype) || is_half(a.dtype), a.name,
+            " must be e4m3, e5m2, bfloat16 or float16");
+    require(is_fp8(b.dtype), b.name, " must be e4m3 or e5m2");
+    require(is_half(result.dtype) || result.dtype == DType::kF32, result.name,
+            " must be bfloat16, float16 or float32");
+  } else {
+    require(is_half(a.dtype), a.name, " must be bfloat16 or float16");
+    require(b.dtype == a.dtype, b.name, " must have the dtype of ", a.name);
+    require(result.dtype == a.dtype || result.dtype == DType::kF32, result.name,
+            " must be float32 or have the dtype of ", a.name);
+  }
   for (const Array* array : {&a, &b, &result}) {
+    const int multiple = is_fp8(array->dtype) ? 16 : 8;
     require(array->shape.size() >= 2, array->name, " must have at least 2 axes");
-    require(array->shape.back() % 8 == 0, "the last axis of ", array->name,
-            " must be a multiple of 8, not ", array->shape.back(), "; pad it with zeros");
+    require(array->shape.back() % multiple == 0, "the last axis of ", array->name,
+            " must be a multiple of ", multiple, ", not ", array->shape.back(),
+            "; pad it with zeros");
   }
   if (scratch.bytes > 0) check_aligned("scratch", scratch.data, 128);
   return {.type = a.dtype,
@@ -119,12 +124,62 @@ void add_groups(Problem& problem, const Batch& batch, const GroupedCall& call, G
                     .offset_batch = broadcast(batch, call.offset)};
 }
 
+// `values` is (..., lines, depth).
+Scales decode_scales(const Array& values, const OperandScales& scales) {
+  const auto& [array, block_lines, block_depth, transposed] = scales;
+  const auto count = [&](int64_t size, int64_t block, int64_t least) {
+    require(block == 0 ||
+                (least <= block && block <= kMaxCount && std::has_single_bit<uint64_t>(block)),
+            "a block of ", array.name, " has the size ", block,
+            ", which must be 0 or a power of two from ", least);
+    return block == 0 ? 1 : ceil_div(size, block);
+  };
+  const uint32_t down = count(values.shape[values.rank() - 2], block_lines, 1);
+  const uint32_t along = count(values.shape.back(), block_depth, kScaledTileK);
+  std::vector<int64_t> shape(values.shape.begin(), values.shape.end() - 2);
+  shape.insert(shape.end(), {transposed ? along : down, transposed ? down : along});
+  require(array.dtype == DType::kF32 && std::ranges::equal(array.shape, shape), array.name,
+          " must be float32, of shape ", ShapeText{shape});
+  const auto shift = [](uint64_t block) { return block == 0 ? 0 : std::countr_zero(block); };
+  return {.data = static_cast<const float*>(array.data),
+          .line_shift = shift(block_lines),
+          .step_shift = shift(block_depth / kScaledTileK),
+          .line_stride = block_lines == 0 ? 0
+                         : transposed     ? 1
+                                          : along,
+          .step_stride = along == 1   ? 0
+                         : transposed ? down
+                                      : 1,
+          .matrix_stride = int64_t{down} * along};
+}
+
+Scaling decode_scaling(const Array& a, const Array& b, const ProductScales& scales) {
+  if (!is_fp8(a.dtype)) {
+    require(element_count(scales.a.array.shape) == 0, scales.a.array.name, " must be empty, since ",
+            a.name, " is not FP8");
+    return {a.dtype, b.dtype, {}, decode_scales(b, scales.b)};
+  }
+  Scaling scaling{a.dtype, b.dtype, decode_scales(a, scales.a), decode_scales(b, scales.b)};
+  const auto& [array, block_lines, _, transposed] = scales.b;
+  require(block_lines <= 1 || block_lines >= 128, "a block of ", array.name,
+          " must have 1 column or at least 128, not ", block_lines);
+  if (block_lines != 1) return scaling;
+  check_aligned(array.name, array.data, 16);
+  if (scaling.b.step_stride == 0) scaling.columns = std::exchange(scaling.b, {}).data;
+  require(scaling.columns || transposed, array.name, " must be transposed, for blocks of 1 column");
+  return scaling;
+}
+
 // Examples that differ only in A are one tall product, which fills its tiles better.
 void fold_batch_into_rows(Problem& p, const Array& a, const Array& result) {
   const bool only_a_varies = p.b.batch.axes == 0 && p.epilogue.bias_batch.axes == 0;
   const size_t axes = result.shape.size() - 2;
   if (!only_a_varies || p.a.transposed || p.batch * p.m > kMaxCount) return;
   if (!std::ranges::equal(a.shape.first(axes), result.shape.first(axes))) return;
+  if (p.scaling) {
+    const Scales& rows = p.scaling->a;
+    if (rows.line_shift != 0 || rows.line_stride * p.m != rows.matrix_stride) return;
+  }
   p.m *= p.batch;
   p.batch = 1;
   p.a = {p.a.data};
@@ -132,9 +187,15 @@ void fold_batch_into_rows(Problem& p, const Array& a, const Array& result) {
 
 }  // namespace
 
+void check_aligned(std::string_view name, const void* data, int bytes) {
+  require(reinterpret_cast<uintptr_t>(data) % bytes == 0, name, " must start on a ", bytes,
+          "-byte boundary");
+}
+
 Problem decode_dense(const DenseCall& call) {
   const Batch batch = batch_of(call.result, 2);
-  Problem p = start_problem(batch, call.a, call.b, call.result, call.scratch);
+  Problem p =
+      start_problem(batch, call.a, call.b, call.result, call.scratch, call.scales.has_value());
   const Shape a = example(batch, call.a, 2);
   p.m = a[call.transpose_a];
   p.k = a[!call.transpose_a];
@@ -143,6 +204,7 @@ Problem decode_dense(const DenseCall& call) {
   expect(batch, call.result, {p.m, p.n});
   p.a = matrices(batch, call.a, call.transpose_a);
   p.b = matrices(batch, call.b, call.transpose_b);
+  if (call.scales) p.scaling = decode_scaling(call.a, call.b, *call.scales);
   p.overlapped = call.overlapped;
   p.epilogue.activation = parse_activation(call.activation);
   if (const auto& bias = call.bias) {
@@ -162,12 +224,16 @@ Problem decode_dense(const DenseCall& call) {
     p.addend = addend->data;
   }
   fold_batch_into_rows(p, call.a, call.result);
+  require(!p.widens_b() || p.k > 0, call.a.name, " is not FP8, so it must have columns");
+  require(!p.widens_b() || std::max(p.batch, p.m) <= kMaxFewRowsGrid, call.a.name,
+          " is not FP8, so it may have at most ", kMaxFewRowsGrid, " rows and matrices");
   return p;
 }
 
 Problem decode_grouped(const GroupedCall& call, bool transpose_rhs) {
   const Batch batch = batch_of(call.result, 2);
-  Problem p = start_problem(batch, call.lhs, call.rhs, call.result, call.scratch);
+  Problem p =
+      start_problem(batch, call.lhs, call.rhs, call.result, call.scratch, call.scales.has_value());
   const Shape lhs = example(batch, call.lhs, 2), rhs = example(batch, call.rhs, 3);
   p.m = lhs[0];
   p.k = lhs[1];
@@ -176,6 +242,8 @@ Problem decode_grouped(const GroupedCall& call, bool transpose_rhs) {
   expect(batch, call.result, {p.m, p.n});
   p.a = matrices(batch, call.lhs, false);
   p.b = matrices(batch, call.rhs, transpose_rhs);
+  if (call.scales) p.scaling = decode_scaling(call.lhs, call.rhs, *call.scales);
+  require(!p.widens_b(), call.lhs.name, " must be e4m3 or e5m2");
   add_groups(p, batch, call, Grouping::kRows, rhs[0]);
   return p;
 }

@@ -9,7 +9,13 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxplug._core.dims import exceeds
 from jaxplug._core.rules import with_rank
-from jaxplug._ops.arguments import as_array, half_would_round, to_int32
+from jaxplug._ops.arguments import (
+    as_array,
+    as_preferred_dtype,
+    half_would_round,
+    result_dtype,
+    to_int32,
+)
 from jaxplug._ops.matmul import plain, primitives, scaled_primitives
 from jaxplug._ops.matmul.scaled import Scaled, as_operand
 from jaxplug._ops.matmul.scaled_primitives import Operand
@@ -51,7 +57,8 @@ def matmul(
         raise ValueError(f"activation must be None, 'relu', 'gelu' or 'silu', got {activation!r}")
     a, b = as_operand("matmul", "a", a), as_operand("matmul", "b", b)
     bias = None if bias is None else as_array("matmul", "bias", bias)
-    return _matmul("matmul", a, b, bias, activation, _preferred(preferred_element_type))
+    preferred = as_preferred_dtype("matmul", preferred_element_type)
+    return _matmul("matmul", a, b, bias, activation, preferred)
 
 
 def ragged_dot(
@@ -110,25 +117,8 @@ def ragged_dot(
                 f"group_offset={first} puts the {groups} matrices of rhs outside the "
                 f"{sizes.shape[0]} entries of group_sizes"
             )
-    return _ragged_dot("ragged_dot", lhs, rhs, sizes, offset, _preferred(preferred_element_type))
-
-
-def _preferred(dtype: DTypeLike | None) -> np.dtype | None:
-    if dtype is None:
-        return None
-    try:
-        return jax.dtypes.canonicalize_dtype(dtype)
-    except TypeError as error:
-        raise TypeError(f"preferred_element_type must be a dtype, got {dtype!r}") from error
-
-
-def _result_dtype(natural: np.dtype, preferred: np.dtype | None) -> np.dtype:
-    if preferred is None:
-        return natural
-    for kind in (jnp.complexfloating, jnp.inexact):
-        if jnp.issubdtype(natural, kind) and not jnp.issubdtype(preferred, kind):
-            raise TypeError(f"preferred_element_type={preferred} cannot hold {natural} results")
-    return preferred
+    preferred = as_preferred_dtype("ragged_dot", preferred_element_type)
+    return _ragged_dot("ragged_dot", lhs, rhs, sizes, offset, preferred)
 
 
 def _typed(*operands: Operand) -> list[Any]:
@@ -172,9 +162,9 @@ def _matmul(
         bias = with_rank(bias, len(shape))
         # With the result's dtype named, a float32 bias promotes nothing.
         natural = jnp.result_type(*_typed(a, b), bias) if preferred is None else natural
-    dtype = _result_dtype(natural, preferred)
+    dtype = result_dtype("matmul", natural, preferred)
     if bias is not None and jnp.iscomplexobj(bias):
-        dtype = _result_dtype(bias.dtype, dtype)
+        dtype = result_dtype("matmul", bias.dtype, dtype)
     if activation and not jnp.issubdtype(dtype, jnp.floating):
         raise TypeError(f"activation={activation!r} needs a real floating result, got {dtype}")
 
@@ -212,7 +202,7 @@ def _ragged_dot(
     offset: jax.Array | None,
     preferred: np.dtype | None,
 ) -> jax.Array:
-    dtype = _result_dtype(jnp.result_type(*_typed(lhs, rhs)), preferred)
+    dtype = result_dtype("ragged_dot", jnp.result_type(*_typed(lhs, rhs)), preferred)
     offset = jnp.int32(0) if offset is None else offset
 
     def compute(lhs: Any, rhs: Any, sizes: jax.Array, offset: jax.Array) -> jax.Array:

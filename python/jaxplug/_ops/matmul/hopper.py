@@ -52,27 +52,26 @@ def dense(
     padded_k = k if transpose_a and not transpose_b else _row_length(k)
     padded_n = _row_length(n)
     arrays = [
-        _pad(a, (padded_k, padded_m) if transpose_a else (padded_m, padded_k)),
-        _pad(b, (padded_n, padded_k) if transpose_b else (padded_k, padded_n)),
+        pad(a, (padded_k, padded_m) if transpose_a else (padded_m, padded_k)),
+        pad(b, (padded_n, padded_k) if transpose_b else (padded_k, padded_n)),
     ]
     if bias is not None:
-        readable = bias.dtype in HALVES
-        arrays.append(_pad(bias if readable else bias.astype(jnp.float32), (padded_n,))[..., 0, :])
+        arrays.append(readable_bias(bias, padded_n))
     if addend is not None:
-        arrays.append(_pad(addend, (padded_m, padded_n)))
+        arrays.append(pad(addend, (padded_m, padded_n)))
     if split_rows:
         # Each row becomes an example. The handler joins those of its shard again.
         shared = range(1, 2 + has_bias)
         arrays = [x[None] if i in shared else x[:, None] for i, x in enumerate(arrays)]
 
     example = (1 if split_rows else padded_m, padded_n)
-    result = _call(
+    result = call(
         "jaxplug_matmul_v1",
         arrays,
         arrays[0].ndim - 2,
         example,
         dtype,
-        lambda examples: _split_scratch(examples, math.prod(example), k, devices),
+        lambda examples: split_scratch(examples, math.prod(example), k, devices),
         attributes={
             "transpose_a": transpose_a,
             "transpose_b": transpose_b,
@@ -83,43 +82,47 @@ def dense(
         },
         aliases={} if addend is None else {len(arrays) - 1: 0},
     )
-    return _crop(result[:, 0] if split_rows else result, (m, n))
+    return crop(result[:, 0] if split_rows else result, (m, n))
 
 
 def grouped(*operands: jax.Array, transposed: bool, dtype: np.dtype, devices: int) -> jax.Array:
     """`rhs` comes as it is stored."""
     lhs, rhs, sizes, offset = operands
     n = rhs.shape[-2 if transposed else -1]
-    lhs = _pad(lhs, (_row_length(lhs.shape[-1]),))
-    rhs = _pad(rhs, tuple(map(_row_length, rhs.shape[-2:])))
-    result = _call(
+    lhs = pad(lhs, (_row_length(lhs.shape[-1]),))
+    rhs = pad(rhs, tuple(map(_row_length, rhs.shape[-2:])))
+    result = call(
         "jaxplug_ragged_dot_v1",
         [lhs, rhs, sizes, offset],
         offset.ndim,
         (lhs.shape[-2], _row_length(n)),
         dtype,
-        lambda examples: _grouped_scratch(examples, devices),
+        lambda examples: grouped_scratch(examples, devices),
         attributes={"transpose_rhs": transposed},
     )
-    return _crop(result, (n,))
+    return crop(result, (n,))
 
 
 def weight_gradient(*operands: jax.Array, groups: Dim, dtype: np.dtype, devices: int) -> jax.Array:
     lhs, rhs, sizes, offset = operands
     matrix = (lhs.shape[-1], rhs.shape[-1])
     k, n = map(_row_length, matrix)
-    result = _call(
+    result = call(
         "jaxplug_ragged_dot_grad_v1",
-        [_pad(lhs, (k,)), _pad(rhs, (n,)), sizes, offset],
+        [pad(lhs, (k,)), pad(rhs, (n,)), sizes, offset],
         offset.ndim,
         (groups, k, n),
         dtype,
-        lambda examples: _grouped_scratch(examples, devices),
+        lambda examples: grouped_scratch(examples, devices),
     )
-    return _crop(result, matrix)
+    return crop(result, matrix)
 
 
-def _call(
+def readable_bias(bias: jax.Array, length: Dim) -> jax.Array:
+    return pad(bias if bias.dtype in HALVES else bias.astype(jnp.float32), (length,))[..., 0, :]
+
+
+def call(
     target: str,
     arrays: Sequence[jax.Array],
     axes: int,
@@ -147,7 +150,7 @@ def _merge_axes(x: jax.Array, leading: Shape) -> jax.Array:
     return jnp.broadcast_to(x, (*leading, *rest)).reshape(math.prod(leading), *rest)
 
 
-def _split_scratch(examples: Dim, results_each: Dim, k: Dim, devices: int) -> Dim:
+def split_scratch(examples: Dim, results_each: Dim, k: Dim, devices: int) -> Dim:
     """Room for partial sums, where there may be too few tiles to fill the GPU."""
     if not is_static((examples, results_each, k)):
         return _SPLIT_SCRATCH // examples
@@ -155,7 +158,7 @@ def _split_scratch(examples: Dim, results_each: Dim, k: Dim, devices: int) -> Di
     return 4 * results_each * splits if splits > 1 and k >= _MIN_SPLIT_LENGTH else 0
 
 
-def _grouped_scratch(examples: Dim, devices: int) -> Dim:
+def grouped_scratch(examples: Dim, devices: int) -> Dim:
     # A shard may hold as little as one example.
     each = jax.core.max_dim(_GROUPED_SCRATCH * devices // examples, _MIN_GROUPED_SCRATCH)
     return jax.core.min_dim(each, _GROUPED_SCRATCH)
@@ -165,7 +168,7 @@ def _row_length(size: Dim) -> Dim:
     return round_up(size, ROW_MULTIPLE)
 
 
-def _pad(x: jax.Array, trailing: Shape) -> jax.Array:
+def pad(x: jax.Array, trailing: Shape) -> jax.Array:
     shape = (*x.shape[: -len(trailing)], *trailing)
     if shape == x.shape:
         return x
@@ -173,6 +176,6 @@ def _pad(x: jax.Array, trailing: Shape) -> jax.Array:
     return jax.lax.pad(x, jnp.zeros((), x.dtype), widths)
 
 
-def _crop(x: jax.Array, trailing: Shape) -> jax.Array:
+def crop(x: jax.Array, trailing: Shape) -> jax.Array:
     shape = (*x.shape[: -len(trailing)], *trailing)
     return x if shape == x.shape else jax.lax.slice(x, (0,) * x.ndim, shape)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -63,16 +63,13 @@ def gpu_obstacle(platform: str, ctx: Any) -> str | None:
     """Why the device rules our kernels out, if it does."""
     if platform != "cuda":
         return f"the kernels are for Hopper GPUs, and this is {platform}"
-    if obstacle := gpus.kernel_obstacle(ctx, hopper=True):
-        return obstacle
-    return None
+    return gpus.kernel_obstacle(ctx, hopper=True)
 
 
-def size_obstacle(ctx: Any) -> str | None:
-    if any(0 in x.shape for x in ctx.avals_in):
+def size_obstacle(operands: Sequence[Any], result: Any) -> str | None:
+    if any(0 in x.shape for x in operands):
         return "an operand is empty"
-    arrays = (*ctx.avals_in, *ctx.avals_out)
-    counts = (n for x in arrays for n in (*x.shape, math.prod(x.shape[:-2])))
+    counts = (n for x in (*operands, result) for n in (*x.shape, math.prod(x.shape[:-2])))
     if any(exceeds(count, hopper.MAX_COUNT) for count in counts):
         return f"the kernels take at most {hopper.MAX_COUNT:,} rows, columns or matrices"
     return None
@@ -87,7 +84,7 @@ def _obstacle(platform: str, ctx: Any, params: Mapping[str, Any]) -> str | None:
         return f"the kernels take bfloat16 or float16, not {dtype}"
     if result.dtype not in (dtype, jnp.float32):
         return f"the kernels give {dtype} or float32, not {result.dtype}"
-    if obstacle := size_obstacle(ctx):
+    if obstacle := size_obstacle(ctx.avals_in, result):
         return obstacle
     if params.get("transpose_a") and hopper.splits_rows(result.ndim, device_count(ctx)):
         return "a is transposed, as in a weight gradient, and only XLA's dot can shard that sum"

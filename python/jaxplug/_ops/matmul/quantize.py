@@ -1,6 +1,7 @@
-"""`jp.quantize`: one kernel on CUDA for the usual blocks, and plain JAX for the rest."""
+"""`jp.quantize`: one kernel on Hopper for the usual blocks, and plain JAX for the rest."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,16 @@ from jax.interpreters import ad, batching, mlir
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxplug._core import paths
+from jaxplug._core.custom_call import custom_call
+from jaxplug._core.dims import exceeds, is_static
 from jaxplug._core.primitive import define_primitive, result_type
-from jaxplug._ops.arguments import as_array
-from jaxplug._ops.matmul import scaled
+from jaxplug._ops.arguments import HALVES, as_array
+from jaxplug._ops.matmul import hopper, lowering, scaled
 from jaxplug._ops.matmul.scaled import Block, Scaled
+
+# The kernel holds a block in registers, and reads this many neighbours at a time.
+_MAX_BLOCK_VALUES = 32768
+_VECTOR = 8
 
 _quantize_p = define_primitive("jaxplug_quantize", "quantize", multiple_results=True)
 _lost_tangent_p = define_primitive("jaxplug_lost_tangent", "quantize")
@@ -126,10 +133,38 @@ def _in_plain_jax(x: jax.Array, *, block: Block, dtype: np.dtype) -> list[jax.Ar
     return [jnp.where(is_finite, values, np.nan).astype(dtype), scales]
 
 
+def _by_kernel(x: jax.Array, *, block: Block, dtype: np.dtype) -> list[jax.Array]:
+    rows, columns = map(scaled.block_length, x.shape[-2:], block)
+    batch = x.shape[: -1 if block[0] == 1 else -2]
+    shapes = x.shape, scaled.scales_shape(x.shape, block), (*batch, 0)
+    return custom_call(
+        "jaxplug_quantize_v1",
+        [x],
+        list(zip(shapes, (dtype, np.float32, np.uint8), strict=True)),
+        num_batch_dims=len(batch),
+        attributes={"block_rows": np.int64(rows), "block_columns": np.int64(columns)},
+    )[:2]
+
+
+def _obstacle(x: ShapedArray, block: Block) -> str | None:
+    if x.dtype not in (*HALVES, np.float32):
+        return f"the kernel takes bfloat16, float16 or float32, not {x.dtype}"
+    rows, columns = map(scaled.block_length, x.shape[-2:], block)
+    if not is_static((rows, columns)) or not 0 < rows * columns <= _MAX_BLOCK_VALUES:
+        return f"the kernel takes blocks of 1 to {_MAX_BLOCK_VALUES} values, not {rows} x {columns}"
+    if columns % _VECTOR != 0 or x.shape[-1] % _VECTOR != 0:
+        return f"the kernel needs multiples of {_VECTOR} columns, in the array and in a block"
+    counts = *x.shape, math.prod(scaled.scales_shape(x.shape, block))
+    if any(exceeds(count, hopper.MAX_COUNT) for count in counts):
+        return f"the kernel takes at most {hopper.MAX_COUNT:,} rows, columns or blocks"
+    return None
+
+
 def _choose(platform: str, ctx: Any, *, block: Block, dtype: np.dtype) -> paths.Path:
-    return paths.Path(
-        "plain JAX", f"the kernel is for CUDA, and this is {platform}", _rule(_in_plain_jax)
-    )
+    (x,) = ctx.avals_in
+    if obstacle := lowering.gpu_obstacle(platform, ctx) or _obstacle(x, block):
+        return paths.Path("plain JAX", obstacle, _rule(_in_plain_jax))
+    return paths.Path("Hopper kernel", f"{x.dtype} on sm_90a", _rule(_by_kernel))
 
 
 def _rule(f: Any) -> Any:

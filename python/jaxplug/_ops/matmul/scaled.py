@@ -45,7 +45,6 @@ class _Layout:
         return None in (self.edges, other.edges) or self.edges == other.edges
 
 
-@jax.tree_util.register_pytree_with_keys_class
 class Scaled:
     """FP8 `values` with one float32 scale for each `block` of their last two axes. It is a pytree.
 
@@ -82,14 +81,17 @@ class Scaled:
 
     @property
     def block(self) -> Block:
+        """How many rows and columns share a scale."""
         return self._layout.block
 
     @property
     def shape(self) -> Shape:
+        """That of the values."""
         return self.values.shape
 
     @property
     def ndim(self) -> int:
+        """How many axes the values have."""
         return len(self.values.shape)
 
     @property
@@ -133,14 +135,14 @@ class Scaled:
         )
         return f"Scaled({values}, {scales}, block={self.block})"
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Layout]:
+    def _flatten(self) -> tuple[list[tuple[Any, Any]], _Layout]:
         leaves = {"values": self.values, "scales": self.scales}
         if self._constant_values is not None:
             leaves |= {"values": self._constant_values, "_source": self._source}
         return [(jax.tree_util.GetAttrKey(name), x) for name, x in leaves.items()], self._layout
 
     @classmethod
-    def tree_unflatten(cls, layout: _Layout, leaves: Any) -> "Scaled":
+    def _unflatten(cls, layout: _Layout, leaves: Any) -> "Scaled":
         values, scales, *source = leaves
         rest = {"_source": source[0], "_constant_values": values} if source else {}
         return _assemble(values=values, scales=scales, _layout=layout, **rest)
@@ -168,6 +170,7 @@ class Scaled:
             )
 
 
+jax.tree_util.register_pytree_with_keys(Scaled, Scaled._flatten, Scaled._unflatten)
 jax.export.register_pytree_node_serialization(
     Scaled,
     serialized_name="jaxplug.Scaled",
@@ -198,7 +201,7 @@ def as_operand(function: str, name: str, x: Any) -> Any:
     leaves = [values, scales]
     if x._source is not None:
         leaves = [jax.lax.stop_gradient(values), scales, x._source]
-    result = Scaled.tree_unflatten(x._layout, leaves)
+    result = Scaled._unflatten(x._layout, leaves)
     result._check(f"{function}: {name}")
     return result
 

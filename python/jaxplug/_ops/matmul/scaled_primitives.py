@@ -63,26 +63,36 @@ def bind_plain(
     """The counterpart of `primitive` for two arrays with no scales."""
     if primitive is ragged_dot_p:
         return primitives.ragged_dot_p.bind(*vary_together(*arrays), **params)
-    return primitives.bind_dense(*arrays, activation=activation, overlapped=False, **params)
+    params.update(activation=activation, overlapped=False)
+    return primitives.bind_dense(*arrays, **params)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
 def _product(
     primitive: Primitive, activation: str | None, dtype: np.dtype, precision: Any, *operands: Any
 ) -> jax.Array:
+    # Inside a custom_jvp, the lowering would not see that an operand is another array transposed.
+    constants = jax.lax.stop_gradient(operands)
     arrays, blocks = [], []
-    for x in operands[:2]:
+    for x in constants[:2]:
         is_scaled = isinstance(x, Scaled)
         no_scales = np.zeros((*[1] * (x.ndim - 2), 0, 0), np.float32)
         arrays += [x.values, x.scales] if is_scaled else [x, no_scales]
         blocks.append(x.block if is_scaled else None)
-    return primitive.bind(
-        *vary_together(*arrays, *operands[2:]),
+    result = primitive.bind(
+        *vary_together(*arrays, *constants[2:]),
         blocks=tuple(blocks),
         activation=activation,
         dtype=dtype,
         precision=precision,
     )
+    return _with_derivative(primitive, activation, dtype, precision, result, *operands)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
+def _with_derivative(
+    primitive: Primitive, activation: Any, dtype: Any, precision: Any, result: jax.Array, *_: Any
+) -> jax.Array:
+    return result
 
 
 def _product_jvp(
@@ -94,28 +104,29 @@ def _product_jvp(
     tangents: Any,
 ) -> tuple[jax.Array, jax.Array]:
     """The tangent is that of the dequantised product. Its transpose keeps only the FP8 operands."""
-    wide = dequantized_dtype([x for x in primals[:2] if not isinstance(x, Scaled)], dtype)
+    operands = list(primals[1:])
+    wide = dequantized_dtype([x for x in operands[:2] if not isinstance(x, Scaled)], dtype)
 
     def dequantized(a: Operand, b: Operand, *rest: jax.Array) -> jax.Array:
         factors = (x.dequantize(wide) if isinstance(x, Scaled) else x.astype(wide) for x in (a, b))
         return bind_plain(primitive, *factors, *rest, dtype=dtype, precision=precision)
 
-    sums = _product(primitive, None, dtype, precision, *primals)
-    sums_dot = _tangent(jax.checkpoint(dequantized), primals, tangents)
-    return plain.activate_jvp(sums, sums_dot, activation) if activation else (sums, sums_dot)
+    sums_dot = _tangent(jax.checkpoint(dequantized), operands, list(tangents[1:]))
+    if activation:  # Its derivative needs its input.
+        sums = _product(primitive, None, dtype, precision, *operands)
+        return plain.activate_jvp(sums, sums_dot, activation)
+    return _with_derivative(primitive, None, dtype, precision, *primals), sums_dot
 
 
 def _tangent(f: Callable[..., jax.Array], primals: Any, tangents: Any) -> jax.Array:
     """That of `f(*primals)`, with no work for the leaves whose tangents are symbolic zeros."""
     leaves, tree = jax.tree.flatten(primals)
     moving = {
-        i: dot
-        for i, dot in enumerate(tree.flatten_up_to(tangents))
-        if type(dot) is not SymbolicZero
+        i: dot for i, dot in enumerate(jax.tree.leaves(tangents)) if type(dot) is not SymbolicZero
     }
 
     def of_moving(own: dict[int, jax.Array]) -> jax.Array:
-        return f(*tree.unflatten([own.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return f(*jax.tree.unflatten(tree, [own.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
 
@@ -130,7 +141,7 @@ def _result_type(plain_p: Primitive, *operands: ShapedArray, dtype: np.dtype, **
     return plain_p.abstract_eval(a, b, *rest, dtype=dtype)[0]
 
 
-_product.defjvp(_product_jvp, symbolic_zeros=True)
+_with_derivative.defjvp(_product_jvp, symbolic_zeros=True)
 for _scaled_p, _plain_p in (
     (matmul_p, primitives.matmul_p),
     (ragged_dot_p, primitives.ragged_dot_p),

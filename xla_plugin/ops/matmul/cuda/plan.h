@@ -8,6 +8,12 @@ namespace jaxplug::matmul {
 // The tiling that a simple model of Hopper predicts to be fastest. The problem must have results.
 Tiling choose_tiling(const Problem& problem, int sm_count);
 
+// Makes choose_tiling return this, for tests. It must suit the problems and their scratch.
+void use_tiling(std::optional<Tiling> tiling);
+
+// How many blocks of the kernel for few rows share a multiprocessor: 1 if all then fit, or 2.
+int few_rows_blocks_per_sm(const Problem& problem, const Tiling& tiling, int sm_count);
+
 // How many clusters' tiles there are at most. How many groups make is known only on the device.
 int64_t most_tiles(const Problem& problem, const Tiling& tiling);
 

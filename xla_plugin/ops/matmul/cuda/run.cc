@@ -6,57 +6,28 @@
 #include "embedded_kernels.h"
 #include "xla_plugin/core/error.h"
 #include "xla_plugin/cuda/stream.h"
-#include "xla_plugin/cuda/tensor_map.h"
 #include "xla_plugin/ops/matmul/cuda/plan.h"
+#include "xla_plugin/ops/matmul/cuda/tensor_maps.h"
 
 namespace jaxplug::matmul {
 namespace {
 
-CUtensorMapDataType map_type(DType type) {
-  if (type == DType::kF32) return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
-  return type == DType::kF16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-}
-
-CUtensorMap tensor_map(const void* data, DType type, int64_t matrices, int64_t rows,
-                       int64_t columns, int box_rows) {
-  const int64_t size = size_of(type);
-  return cuda::encode_tensor_map({.address = data,
-                                  .type = map_type(type),
-                                  .rank = 3,
-                                  .shape = {columns, rows, matrices},
-                                  .byte_strides = {size, size * columns, size * columns * rows},
-                                  .box = {kRowBytes / size, box_rows, 1},
-                                  .swizzle = CU_TENSOR_MAP_SWIZZLE_128B});
-}
-
-// TMA is slow to fill rows beyond the array with zeros, and their results are not wanted anyway.
-int loaded_rows(const Problem& p, const Tiling& tiling) {
-  const int64_t unit = 8 * tiling.cluster_n;  // each block's part is whole swizzle patterns
-  return p.a.transposed ? kTileM : std::min<int64_t>(kTileM, ceil_div(p.m, unit) * unit);
-}
-
-TensorMaps<CUtensorMap> tensor_maps(const Problem& p, const Tiling& tiling) {
-  const CUtensorMap result = tensor_map(p.result, p.epilogue.type,
-                                        p.result_matrices() * tiling.splits, p.m, p.n, kWarpRows);
-  // An empty operand has no tensor map, and is never loaded.
-  if (p.k == 0 || p.b_matrices() == 0) return {result, result, result};
-  // The blocks that share a tile each load some of its rows.
-  const auto operand = [&](const void* data, int64_t matrices, bool k_contiguous, int64_t extent,
-                           int tile_extent, int blocks) {
-    return k_contiguous ? tensor_map(data, p.type, matrices, extent, p.k, tile_extent / blocks)
-                        : tensor_map(data, p.type, matrices, p.k, extent, kTileK / blocks);
-  };
-  return {operand(p.a.data, p.a.entries, !p.a.transposed, p.m, loaded_rows(p, tiling),
-                  tiling.cluster_n),
-          operand(p.b.data, p.b_matrices(), p.b.transposed, p.n, tiling.tile_n, tiling.cluster_m),
-          result};
-}
-
-const cuda::Function& product_kernel(cuda::Context& context, const Problem& p, int tile_n) {
+const cuda::Function& product_kernel(cuda::Context& context, const Problem& p,
+                                     const Tiling& tiling) {
   const bool half = p.type == DType::kF16;
-  std::string name = (half ? "product_f16_" : "product_bf16_") + std::to_string(tile_n);
-  name += {'_', p.a.transposed ? 't' : 'n', p.b.transposed ? 't' : 'n'};
-  return context.function(half ? kernels::product_f16_sm90a : kernels::product_bf16_sm90a, name);
+  const std::string type = half ? "f16_" : "bf16_", width = std::to_string(tiling.full_width());
+  const std::string a = p.a.transposed ? "t" : "n", b = p.b.transposed ? "t" : "n";
+  if (tiling.few_rows) {
+    return context.function(
+        kernels::product_few_rows_sm90a,
+        "few_rows_" + type + std::to_string(tiling.tile_m) + '_' + (p.scaling ? "fp8" : b));
+  }
+  if (p.scaling) {
+    return context.function(kernels::product_fp8_sm90a,
+                            "product_fp8_" + width + (p.has_column_scales() ? "_columns" : ""));
+  }
+  return context.function(half ? kernels::product_f16_sm90a : kernels::product_bf16_sm90a,
+                          "product_" + type + width + '_' + a + b);
 }
 
 const cuda::Function& merge_kernel(cuda::Context& context) {
@@ -80,17 +51,28 @@ LaunchConfig configure(const cuda::Function& kernel, const Problem& p, const Til
 }
 
 // Whether an operand is read only once, and is too large to stay in L2 for a later call. Each of
-// its `elements` meets `uses` rows or columns of the other operand.
-bool is_streamed(int64_t elements, int64_t uses, int tile_extent) {
-  constexpr int64_t kMostCachedElements = 25 << 20;
-  return uses <= tile_extent && elements > kMostCachedElements;
+// its elements meets `uses` rows or columns of the other operand.
+bool is_streamed(int64_t bytes, int64_t uses, int tile_extent) {
+  constexpr int64_t kMostCachedBytes = 50 << 20;
+  return uses <= tile_extent && bytes > kMostCachedBytes;
+}
+
+bool streams_a(const Problem& p, const Tiling& tiling) {
+  return is_streamed(p.a.entries * p.m * p.k * size_of(p.type), p.batch / p.a.entries * p.n,
+                     tiling.tile_n);
+}
+
+bool streams_b(const Problem& p, const Tiling& tiling) {
+  return is_streamed(p.b_matrices() * p.k * p.n * size_of(p.b_type()),
+                     p.batch * p.m / std::max<int64_t>(p.b_matrices(), 1), tiling.tile_m);
 }
 
 // The planner comes to the same tiles, and tells the consumers.
 void place_first_tiles(Parameters& p, int64_t blocks) {
   if (p.groups.grouping != Grouping::kNone || p.batch != 1) return;
   const unsigned cluster = p.tiling.cluster_m * p.tiling.cluster_n;
-  const unsigned down = ceil_div(p.m, kTileM * p.tiling.cluster_m), tiles = down * p.tiles_across;
+  const unsigned down = ceil_div(p.m, p.tiling.tile_m * p.tiling.cluster_m),
+                 tiles = down * p.tiles_across;
   for (unsigned block = 0; block < std::min<int64_t>(blocks, kMaxFirstTiles); ++block) {
     const unsigned index = block / cluster;
     const auto [x, y] = p.tiling.place(index % tiles, down, p.tiles_across, block % cluster);
@@ -99,28 +81,60 @@ void place_first_tiles(Parameters& p, int64_t blocks) {
 }
 
 void launch_product(const cuda::Stream& stream, const Problem& p, const Tiling& tiling) {
-  const cuda::Function& kernel = product_kernel(stream.context(), p, tiling.tile_n);
+  const cuda::Function& kernel = product_kernel(stream.context(), p, tiling);
   const int32_t n = p.n, k = p.k;
-  Parameters parameters{
-      .batch = static_cast<int32_t>(p.batch),
-      .m = static_cast<int32_t>(p.m),
-      .n = n,
-      .k = k,
-      .tiling = tiling,
-      .tiles_across = ceil_div(n, tiling.tile_n * tiling.cluster_n),
-      .split_length = ceil_div(k, kTileK * tiling.splits) * kTileK,
-      .loaded_rows = loaded_rows(p, tiling),
-      .streams_a = is_streamed(p.a.entries * p.m * p.k, p.batch / p.a.entries * p.n, tiling.tile_n),
-      .streams_b = is_streamed(p.b_matrices() * p.k * p.n,
-                               p.batch * p.m / std::max<int64_t>(p.b_matrices(), 1), kTileM),
-      .groups = p.groups,
-      .epilogue = p.epilogue,
-      .a_batch = p.a.batch,
-      .b_batch = p.b.batch,
-      .patches = p.scratch};
+  Parameters parameters{.batch = static_cast<int32_t>(p.batch),
+                        .m = static_cast<int32_t>(p.m),
+                        .n = n,
+                        .k = k,
+                        .tiling = tiling,
+                        .tiles_across = ceil_div(n, tiling.tile_n * tiling.cluster_n),
+                        .split_length = ceil_div(k, p.step_k() * tiling.splits) * p.step_k(),
+                        .loaded_rows = loaded_rows(p, tiling),
+                        .strips = strip_count(p, tiling),
+                        .streams_a = streams_a(p, tiling),
+                        .streams_b = streams_b(p, tiling),
+                        .groups = p.groups,
+                        .epilogue = p.epilogue,
+                        .a_batch = p.a.batch,
+                        .b_batch = p.b.batch,
+                        .patches = p.scratch};
   const LaunchConfig config = configure(kernel, p, tiling);
   place_first_tiles(parameters, config.grid.x);
+  if (p.scaling)
+    return stream.launch(kernel, config, tensor_maps(p, tiling), parameters, *p.scaling);
   stream.launch(kernel, config, tensor_maps(p, tiling), parameters);
+}
+
+void launch_few_rows(const cuda::Stream& stream, const Problem& p, const Tiling& tiling) {
+  const int32_t k = p.k, splits = tiling.splits;
+  const Dim3 grid{ceil_div<int64_t>(p.n, kFewRowsColumns) * splits,
+                  ceil_div<int64_t>(p.m, tiling.tile_m), p.batch};
+  const int fixed_bytes = few_rows_fixed_bytes(tiling.tile_m);
+  const int stage_bytes = few_rows_stage_bytes(tiling.tile_m, p.b_type());
+  const bool shares = few_rows_blocks_per_sm(p, tiling, stream.context().device().sm_count) > 1;
+  const int bytes = shares ? kSharedBytes / 2 - 512 : kSharedBytes;
+  const uint32_t stages = std::min((bytes - fixed_bytes) / stage_bytes, kMaxFewRowsStages);
+  const FewRowsParameters parameters{
+      .m = static_cast<int32_t>(p.m),
+      .n = static_cast<int32_t>(p.n),
+      .k = k,
+      .loaded_rows = static_cast<int32_t>(std::min<int64_t>(p.m, tiling.tile_m)),
+      .split_length = ceil_div(k, kFewRowsStageK * splits) * kFewRowsStageK,
+      .stages = stages,
+      .streams_b = streams_b(p, tiling),
+      .b_type = p.b_type(),
+      .b_scales = p.scaling ? p.scaling->b : Scales{},
+      .result = p.result,
+      .epilogue = p.epilogue,
+      .a_batch = p.a.batch,
+      .b_batch = p.b.batch};
+  const LaunchConfig config{grid, kFewRowsThreads, fixed_bytes + stages * stage_bytes, splits};
+  const CUtensorMap a = matrix_map(p.a.data, p.type, p.a.entries, p.m, p.k, parameters.loaded_rows);
+  const auto [rows, columns] = p.b.transposed ? std::pair(p.n, p.k) : std::pair(p.k, p.n);
+  static_assert(kFewRowsColumns == kTileK, "a box of B has as many rows in either layout");
+  const CUtensorMap b = matrix_map(p.b.data, p.b_type(), p.b.entries, rows, columns, kTileK);
+  stream.launch(product_kernel(stream.context(), p, tiling), config, a, b, parameters);
 }
 
 void launch_merge(const cuda::Stream& stream, const Problem& p, int splits) {
@@ -138,36 +152,43 @@ void launch_merge(const cuda::Stream& stream, const Problem& p, int splits) {
 
 bool has_results(const Problem& p) { return p.result_matrices() > 0 && p.m > 0 && p.n > 0; }
 
-Tiling tiling_for(const cuda::Stream& stream, const Problem& problem) {
-  const cuda::Device& device = stream.context().device();
-  if (device.capability != 90) {
-    fail(ErrorKind::kFailedPrecondition, "this program was built for sm_90a, and this GPU is sm_",
-         device.capability, "; export it without arch=\"sm_90a\"");
-  }
-  return choose_tiling(problem, problem.overlapped ? device.sm_count * 7 / 8 : device.sm_count);
+void prepare(cuda::Context& context, const Problem& problem, const Tiling& tiling) {
+  const cuda::Function& kernel = product_kernel(context, problem, tiling);
+  if (tiling.few_rows) return;
+  configure(kernel, problem, tiling);
+  if (tiling.splits > 1) merge_kernel(context);
 }
 
-}  // namespace
-
-void run(const cuda::Stream& stream, cuda::Stage stage, const Problem& problem) {
-  if (!has_results(problem)) return;
-  const Tiling tiling = tiling_for(stream, problem);
-  if (stage == cuda::Stage::kExecute) return run(stream, problem, tiling);
-  configure(product_kernel(stream.context(), problem, tiling.tile_n), problem, tiling);
-  if (tiling.splits > 1) merge_kernel(stream.context());
-}
-
-void run(const cuda::Stream& stream, const Problem& problem, const Tiling& tiling) {
+void execute(const cuda::Stream& stream, const Problem& problem, const Tiling& tiling) {
   if (problem.epilogue.accumulate) {
     const int64_t count = problem.batch * problem.m * problem.n;
     stream.copy(problem.result, problem.addend, count * size_of(problem.epilogue.type));
   }
+  if (tiling.few_rows) return launch_few_rows(stream, problem, tiling);
   if (tiling.splits == 1) return launch_product(stream, problem, tiling);
   Problem parts = problem;
   parts.epilogue = {.type = DType::kF32};
   parts.result = problem.scratch;
   launch_product(stream, parts, tiling);
   launch_merge(stream, problem, tiling.splits);
+}
+
+}  // namespace
+
+void require_hopper(const cuda::Stream& stream) {
+  if (const int capability = stream.context().device().capability; capability != 90) {
+    fail(ErrorKind::kFailedPrecondition, "this program was built for sm_90a, and this GPU is sm_",
+         capability, "; export it without arch=\"sm_90a\"");
+  }
+}
+
+void run(const cuda::Stream& stream, cuda::Stage stage, const Problem& problem) {
+  if (!has_results(problem)) return;
+  require_hopper(stream);
+  const int sm_count = stream.context().device().sm_count;
+  const Tiling tiling = choose_tiling(problem, problem.overlapped ? sm_count * 7 / 8 : sm_count);
+  if (stage == cuda::Stage::kExecute) return execute(stream, problem, tiling);
+  prepare(stream.context(), problem, tiling);
 }
 
 }  // namespace jaxplug::matmul

@@ -8,7 +8,7 @@ namespace jaxplug::matmul {
 
 void run(const cuda::Stream& stream, cuda::Stage stage, const Problem& problem);
 
-// Runs a problem that has results with a given tiling, whose partial sums must fit the scratch.
-void run(const cuda::Stream& stream, const Problem& problem, const Tiling& tiling);
+// Throws unless the GPU can run sm_90a kernels.
+void require_hopper(const cuda::Stream& stream);
 
 }  // namespace jaxplug::matmul

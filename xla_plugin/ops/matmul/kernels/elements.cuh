@@ -34,4 +34,29 @@ __device__ __forceinline__ void activate(Activation activation, float (&values)[
   }
 }
 
+__device__ __forceinline__ void add(float (&sums)[4], float4 terms) {
+  sums[0] += terms.x;
+  sums[1] += terms.y;
+  sums[2] += terms.z;
+  sums[3] += terms.w;
+}
+
+// The whole epilogue for four neighbouring sums, of which the first is element `index` of `result`.
+__device__ __forceinline__ void finish_and_store(float (&sums)[4], const Epilogue& epilogue,
+                                                 int64_t bias_index, void* result, int64_t index) {
+  const auto load = [](DType type, const void* array, int64_t first) {
+    const float2 low = load_pair(type, array, first), high = load_pair(type, array, first + 2);
+    return float4{low.x, low.y, high.x, high.y};
+  };
+  if (epilogue.bias) add(sums, load(epilogue.bias_type, epilogue.bias, bias_index));
+  activate<DType::kF32>(epilogue.activation, sums);
+  if (epilogue.accumulate) add(sums, load(epilogue.type, result, index));
+  if (epilogue.type == DType::kF32) {
+    static_cast<float4*>(result)[index / 4] = {sums[0], sums[1], sums[2], sums[3]};
+  } else {
+    static_cast<uint2*>(result)[index / 4] = {pack(epilogue.type, sums[0], sums[1]),
+                                              pack(epilogue.type, sums[2], sums[3])};
+  }
+}
+
 }  // namespace jaxplug::matmul

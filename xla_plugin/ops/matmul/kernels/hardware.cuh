@@ -1,15 +1,13 @@
-// All that the matrix kernels take from the hardware. The native tests bring their own versions.
+// The device headers, and the few further instructions that the matrix kernels use.
 #pragma once
-
-#include "xla_plugin/ops/matmul/kernels/params.h"
-
-#ifdef __CUDACC__
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include <jaxplug/tma.cuh>
 #include <jaxplug/wgmma.cuh>
+
+#include "xla_plugin/ops/matmul/kernels/params.h"
 
 namespace jaxplug::matmul {
 
@@ -47,6 +45,9 @@ __device__ __forceinline__ uint32_t opaque(uint32_t x) {
   return x;
 }
 
-}  // namespace jaxplug::matmul
+__device__ __forceinline__ float opaque(float x) {
+  asm volatile("" : "+f"(x));
+  return x;
+}
 
-#endif
+}  // namespace jaxplug::matmul

@@ -20,14 +20,14 @@ class Loader {
     for (int i = 0; i < tiling.cluster_n; ++i) same_row.mask |= 1 << (i * tiling.cluster_m + y);
     same_column.mask = ((1 << tiling.cluster_m) - 1) << (x * tiling.cluster_m);
     a_ = {same_row, p.m, p.loaded_rows, p.streams_a};
-    b_ = {same_column, p.n, Shared::kTileN, p.streams_b};
+    b_ = {same_column, p.n, B::kLoadsPanels ? Shared::kTileN : tiling.tile_n, p.streams_b};
 
     const Range sum = p.part_of_sum(first.split);
     has_first_ = first.placed;
-    first_ = {.row = first.y * kTileM,
-              .column = first.x * Shared::kTileN,
+    first_ = {.row = first.y * tiling.tile_m,
+              .column = first.x * tiling.tile_n,
               .k_begin = sum.begin,
-              .steps = ceil_div(sum.size(), kTileK),
+              .steps = ceil_div(sum.size(), Shared::kStepK),
               .last_step_a = &maps.a,
               .last_step_b = &maps.b};
   }
@@ -58,7 +58,7 @@ class Loader {
   __device__ void load(const Tile& tile, int step) const {
     auto& stage = shared_.stages[position_.stage];
     Mbarrier& full = shared_.stage_full[position_.stage];
-    const int k = tile.k_begin + step * kTileK;
+    const int k = tile.k_begin + step * Shared::kStepK;
     const bool last = step == tile.steps - 1;
     wait_for_stage();
     full.arrive_and_expect((a_.loaded + b_.loaded) * kRowBytes);

@@ -7,6 +7,10 @@ namespace jaxplug::matmul {
 
 inline constexpr int kInstructionK = 16;
 
+template <DType kType>
+inline constexpr ElementType kElementType =
+    kType == DType::kF16 ? ElementType::kFloat16 : ElementType::kBfloat16;
+
 // The blocks of a cluster that need the same tile of an operand.
 struct Multicast {
   int blocks;
@@ -27,7 +31,8 @@ struct Source {
 // panels, each kTileK rows of kPanel values. Either way a panel's worth takes kPanelBytes.
 template <int kExtent, bool kKContiguous>
 struct Operand {
-  static constexpr int kPanel = kRowBytes / 2;
+  static constexpr bool kLoadsPanels = !kKContiguous;
+  static constexpr int kPanel = kPanelColumns;
   static constexpr int kPanelBytes = kTileK * kRowBytes;
 
   __device__ static void load(uint8_t* tile, const TensorMap* map, Mbarrier& full,

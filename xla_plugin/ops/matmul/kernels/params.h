@@ -12,6 +12,12 @@ namespace jaxplug::matmul {
 // A block computes kTileM x tile_n results at a time, kTileK steps of the sum per stage.
 inline constexpr int kTileM = 128;
 inline constexpr int kTileK = 64;
+inline constexpr int kScaledTileK = 128;  // the same, for FP8
+// A kernel is built for tiles of a whole number of panels. From kLeastNarrowWidth up it also takes
+// the narrower ones, by multiples of kWidthUnit, that have as many panels.
+inline constexpr int kPanelColumns = 64;
+inline constexpr int kWidthUnit = 16;
+inline constexpr int kLeastNarrowWidth = 144;
 // Every box that TMA moves has rows of this length, which is also the swizzle.
 inline constexpr int kRowBytes = 128;
 // Each warp stores its own rows.
@@ -80,11 +86,16 @@ struct Place {
 
 // How the work is cut up. It affects speed and the order of summation, nothing else.
 struct Tiling {
+  int32_t tile_m = kTileM;  // or half that, which leaves a warpgroup idle but makes more tiles
   int32_t tile_n = 256;
   int32_t cluster_m = 1;  // blocks that share a tile of B, a power of two
   int32_t cluster_n = 1;  // blocks that share a tile of A, likewise
   int32_t band = 8;       // clusters go down this many rows of tiles before the next column
   int32_t splits = 1;     // parts of the summed axis, each with a result of its own
+  bool few_rows = false;  // for the kernel of that name, which reads only `tile_m` and `splits`
+
+  // The width that the kernel is built for.
+  constexpr int full_width() const { return ceil_div(tile_n, kPanelColumns) * kPanelColumns; }
 
   // Where block `rank` works when its cluster takes tile `index` of `down` by `across`.
   // Tiles are numbered down the columns of a band, so that those in progress form a compact area
@@ -102,6 +113,8 @@ struct Tiling {
 template <class Map>
 struct TensorMaps {
   Map a, b, result;
+  // Over (a tile's columns, rows, tiles across). It stops a narrow tile's stores at its edge.
+  Map strips;
 };
 
 // Nothing hides the time until a block's first load, and the planner's divisions take a
@@ -119,7 +132,8 @@ struct Parameters {
   Tiling tiling;
   int32_t tiles_across;       // counting a cluster's as one
   int32_t split_length;       // of each part of the summed axis
-  int32_t loaded_rows;        // of each tile of A: fewer than kTileM if A has no more
+  int32_t loaded_rows;        // of each tile of A: fewer than tile_m if A has no more
+  int32_t strips;             // how many the tensor map of that name has, if it is used
   bool streams_a, streams_b;  // whether to keep them out of L2
   Groups groups;
   Epilogue epilogue;
@@ -132,6 +146,50 @@ struct Parameters {
     return {begin, begin + std::min(split_length, k - begin)};
   }
 };
+
+// One FP8 operand's scales. A line is a row of A or a column of B, and a step is kScaledTileK long.
+struct Scales {
+  const float* data = nullptr;
+  int32_t line_shift = 0, step_shift = 0;     // the logarithms of how many share a scale
+  uint32_t line_stride = 0, step_stride = 0;  // between blocks
+  int64_t matrix_stride = 0;
+};
+
+struct Scaling {
+  DType a_type, b_type;
+  Scales a, b;
+  const float* columns = nullptr;  // if B has one scale for each whole column; `b` is then unused
+};
+
+// For the kernel for few rows, in which the columns of B take the place of a tile's rows.
+struct FewRowsParameters {
+  int32_t m, n, k;
+  int32_t loaded_rows;   // of each tile of A
+  int32_t split_length;  // each block of a cluster sums over so much of k
+  uint32_t stages;
+  bool streams_b;
+  DType b_type;
+  Scales b_scales;  // if it is FP8
+  void* result;
+  Epilogue epilogue;
+  Broadcast a_batch, b_batch;
+};
+
+inline constexpr int kFewRowsColumns = 64;
+inline constexpr int kFewRowsStageK = 2 * kTileK;
+inline constexpr int kFewRowsThreads = 160;
+inline constexpr int kMaxFewRowsStages = 16;
+inline constexpr int kMaxFewRows = 64;
+inline constexpr int kMaxFewRowsSplits = 8;
+inline constexpr int kMaxFewRowsGrid = 65535;  // tiles down, and examples
+
+// That kernel's shared memory is its barriers and partial sums, and then any number of stages.
+constexpr int few_rows_fixed_bytes(int rows) {
+  return 1024 + rows * kFewRowsColumns * sizeof(float);
+}
+constexpr int few_rows_stage_bytes(int rows, DType b_type) {
+  return kFewRowsStageK * (kFewRowsColumns * size_of(b_type) + rows * 2);
+}
 
 // For the kernel that adds up the parts of a split sum.
 struct MergeParameters {

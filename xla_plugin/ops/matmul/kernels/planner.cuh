@@ -65,7 +65,8 @@ class Planner {
   };
 
   __device__ int tiles_down(Range rows) const {
-    return quotient(ceil_div(rows.size(), kTileM) + p_.tiling.cluster_m - 1, p_.tiling.cluster_m);
+    const int height = p_.tiling.tile_m * p_.tiling.cluster_m;
+    return quotient(rows.size() + height - 1, height);
   }
 
   __device__ void plan_dense() {
@@ -110,25 +111,32 @@ class Planner {
   __device__ void plan_tile(const Product& product, unsigned index, bool is_last) {
     const Place place =
         p_.tiling.place(index, tiles_down(product.rows), p_.tiles_across, cluster_rank());
-    const int row = product.rows.begin + place.y * kTileM, column = place.x * Shared::kTileN;
+    const int row = product.rows.begin + place.y * p_.tiling.tile_m;
+    const int column = place.x * p_.tiling.tile_n, tile_end = min(row + p_.tiling.tile_m, p_.m);
     Tile tile{.row = row,
               .column = column,
-              .row_end = column < p_.n ? product.rows.end : 0,
+              .row_end = column < p_.n ? min(product.rows.end, tile_end) : 0,
               .k_begin = product.sum.begin,
-              .steps = ceil_div(product.sum.size(), kTileK),
+              .steps = ceil_div(product.sum.size(), Shared::kStepK),
               .a_matrix = p_.a_batch.entry(product.example),
               .b_matrix = product.b_matrix,
+              .result_column = column,
               .result_matrix = product.result_matrix,
               .is_last = is_last,
               .last_step_a = &maps_.a,
               .last_step_b = &maps_.b,
               .result_map = &maps_.result};
+    if (place.x < p_.strips) {
+      tile.result_map = &maps_.strips;
+      tile.result_column = 0;
+      tile.result_matrix = place.x;
+    }
     wait_for_slot();
     // Reading the next group's rows is harmless. Writing them, or summing over them, is not.
-    if (product.rows.end < min(row + kTileM, p_.m)) {
+    if (product.rows.end < tile_end) {
       tile.result_map = patch(maps_.result, product.rows.end);
     }
-    if (product.sum.size() % kTileK != 0 && product.sum.end < p_.k) {
+    if (product.sum.size() % Shared::kStepK != 0 && product.sum.end < p_.k) {
       tile.last_step_a = patch(maps_.a, product.sum.end);
       tile.last_step_b = patch(maps_.b, product.sum.end);
     }

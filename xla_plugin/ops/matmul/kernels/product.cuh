@@ -1,18 +1,10 @@
-// The main loop of every matrix product, dense or grouped.
-//
-// The grid is persistent, one block a multiprocessor. In a block, the planner warp queues tiles,
-// the loader thread fills a ring of stages by TMA, and two consumer warpgroups each multiply half
-// of a tile's rows. Blocks of a cluster work on neighbouring tiles, and each loads a part of the
-// operands that they have in common for all of them.
+// The main loop of the 16-bit products, dense or grouped. block.cuh has the roles around it.
 #pragma once
 
-#include "xla_plugin/ops/matmul/kernels/loader.cuh"
-#include "xla_plugin/ops/matmul/kernels/planner.cuh"
+#include "xla_plugin/ops/matmul/kernels/block.cuh"
 #include "xla_plugin/ops/matmul/kernels/writer.cuh"
 
 namespace jaxplug::matmul {
-
-inline constexpr int kWarpgroupRows = 64;
 
 template <DType kType, int kTileN, bool kTransposeA, bool kTransposeB>
 struct Product {
@@ -23,42 +15,18 @@ struct Product {
   using Sums = float[kTileN / 2];
   // One warpgroup alone cannot start the steps of a narrow tile fast enough.
   static constexpr bool kStaggers = kTileN >= 192;
-  static_assert(sizeof(Shared) <= kSharedBytes, "the stages do not fit in shared memory");
+  static constexpr int kLeastWidth =
+      kTileN < kLeastNarrowWidth ? kTileN : kTileN - kPanelColumns + kWidthUnit;
 
   __device__ static void run(uint8_t* shared_bytes, const Maps& maps,
                              const Parameters& parameters) {
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
-    const int warp = uniform(threadIdx.x / kWarpSize);
-    constexpr int kLoaderWarp = kConsumerWarps, kPlannerWarp = kConsumerWarps + 1;
-
-    if (warp == kPlannerWarp && elect_one()) {
-      prefetch_descriptor(&maps.a);
-      prefetch_descriptor(&maps.b);
-      prefetch_descriptor(&maps.result);
-    }
-    if (warp < kConsumerWarps && elect_one()) shared.init_barriers(warp, cluster_size());
-    cluster_arrive_relaxed();
-
-    if (warp < kConsumerWarps) {
-      claim_registers<224>();
-      cluster_wait();
-      consume(shared, parameters.epilogue, warp);
-      return;
-    }
-    release_registers<56>();
-    if (warp == kLoaderWarp) {
-      Loader<Shared, A, B> loader(shared, maps, parameters);
-      cluster_wait();
-      if (elect_one()) loader.run();
-    } else {
-      cluster_wait();
-      // For the merge kernel. This one never waits, so it must not be launched as a dependent.
-      dependent_launch_trigger();
-      if (warp == kPlannerWarp) Planner<Shared>(shared, maps, parameters).run();
-    }
+    run_block<A, B, 224>(shared, maps, parameters, [&](int warp) {
+      consume(shared, parameters.epilogue, parameters.tiling.tile_n, warp);
+    });
   }
 
-  __device__ static void consume(Shared& shared, const Epilogue& epilogue, int warp) {
+  __device__ static void consume(Shared& shared, const Epilogue& epilogue, int width, int warp) {
     const int warpgroup = warp / 4;
     Writer<kType, kTileN> writer(shared.store_buffers[warp], epilogue);
     StagePosition position;
@@ -66,21 +34,21 @@ struct Product {
       shared.tile_full[slot.stage].wait(slot.parity);
       const Tile tile = shared.tiles[slot.stage];
       const int steps = uniform(tile.steps);
-      if (steps == kNoMoreTiles) break;
+      const bool has_work = steps > 0 && tile.row + warpgroup * kWarpgroupRows < tile.row_end;
       Sums sums;
-      start_sums(sums, epilogue.bias != nullptr, shared.bias[slot.stage]);
+      start_sums(sums, steps != kNoMoreTiles && epilogue.bias, shared.bias[slot.stage]);
       shared.tile_empty[slot.stage].arrive();
 
-      if (uniform(steps > 0 && tile.row + warpgroup * kWarpgroupRows < tile.row_end)) {
-        multiply(sums, shared, warpgroup, steps, meeting_step(tile, warpgroup), position, writer);
+      if (uniform(has_work)) {
+        multiply_at(width, sums, shared, warpgroup, steps, meeting_step(tile, warpgroup), position,
+                    writer);
       } else {
-        // None of these rows is wanted, so the other warpgroup gets the tensor cores to itself.
-        for (int step = 0; step < steps; ++step, position.advance()) {
-          shared.stage_full[position.stage].wait(position.parity);
-          release(shared, position.stage);
-        }
+        skip_steps(shared, position, steps);
       }
+      writer.flush();
+      if (steps == kNoMoreTiles) break;
       const int row = tile.row + warp * kWarpRows;
+      if (uniform(row >= tile.row_end)) continue;
       if (uniform(tile.is_last) && writer.can_write_at_once()) {
         writer.write_at_once(sums, tile, row,
                              [&] { return spare_buffers(shared, position, warp); });
@@ -88,7 +56,7 @@ struct Product {
       }
       writer.write(sums, tile, row);
     }
-    writer.finish();
+    tma_store_wait_read();
   }
 
   // After the last step, the oldest stage can hold results.
@@ -122,8 +90,19 @@ struct Product {
     }
   }
 
-  __device__ static void multiply(Sums& sums, Shared& shared, int warpgroup, int steps, int meeting,
-                                  StagePosition& position, Writer<kType, kTileN>& writer) {
+  // The width is part of the instruction, so each has a loop of its own. This tries them in turn.
+  template <int kWidth = kTileN, class... Arguments>
+  __device__ static void multiply_at(int width, Sums& sums, Arguments&&... arguments) {
+    if constexpr (kWidth > kLeastWidth) {
+      if (width < kWidth) return multiply_at<kWidth - kWidthUnit>(width, sums, arguments...);
+    }
+    multiply(reinterpret_cast<float (&)[kWidth / 2]>(sums), arguments...);
+  }
+
+  template <int kCount>
+  __device__ static void multiply(float (&sums)[kCount], Shared& shared, int warpgroup, int steps,
+                                  int meeting, StagePosition& position,
+                                  Writer<kType, kTileN>& writer) {
     constexpr int kNone = -1;
     int step = 0, held = kNone;  // the stage of the step in flight
     // With a loop that might not run at all, ptxas would serialise the products.
@@ -152,21 +131,17 @@ struct Product {
     release(shared, held);
   }
 
-  __device__ static void start_step(Sums& sums, const Shared::Stage& stage, int warpgroup) {
-    constexpr auto kElement = kType == DType::kF16 ? ElementType::kFloat16 : ElementType::kBfloat16;
+  template <int kCount>
+  __device__ static void start_step(float (&sums)[kCount], const Shared::Stage& stage,
+                                    int warpgroup) {
     const uint8_t* a = stage.a + warpgroup * A::kPanelBytes;
     wgmma_fence(sums);
 #pragma unroll
     for (int slice = 0; slice < kTileK / kInstructionK; ++slice) {
-      wgmma<kElement, kTransposeA, !kTransposeB>(sums, A::descriptor(a, slice),
-                                                 B::descriptor(stage.b, slice));
+      wgmma<kElementType<kType>, kTransposeA, !kTransposeB>(sums, A::descriptor(a, slice),
+                                                            B::descriptor(stage.b, slice));
     }
     wgmma_commit();
-  }
-
-  // Tells every loader in the cluster that this warp has read a stage.
-  __device__ static void release(Shared& shared, int stage) {
-    if (lane_index() < cluster_size()) remote_arrive(shared.stage_empty[stage], lane_index());
   }
 };
 

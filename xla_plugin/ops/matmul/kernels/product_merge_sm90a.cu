@@ -15,32 +15,9 @@ extern "C" __global__ void __launch_bounds__(kMergeThreads)
   float sums[kMergeWidth] = {};
 #pragma unroll 4
   for (int split = 0; split < p.splits; ++split) {
-    const float4 part = *reinterpret_cast<const float4*>(p.parts + split * size + first);
-    sums[0] += part.x;
-    sums[1] += part.y;
-    sums[2] += part.z;
-    sums[3] += part.w;
+    add(sums, *reinterpret_cast<const float4*>(p.parts + split * size + first));
   }
-  const auto add_pair = [&](int i, float2 pair) {
-    sums[i] += pair.x;
-    sums[i + 1] += pair.y;
-  };
-#pragma unroll
-  for (int i = 0; i < kMergeWidth; i += 2) {
-    if (epilogue.bias) add_pair(i, load_pair(epilogue.bias_type, epilogue.bias, bias_index + i));
-  }
-  activate<DType::kF32>(epilogue.activation, sums);
-#pragma unroll
-  for (int i = 0; i < kMergeWidth; i += 2) {
-    if (epilogue.accumulate) add_pair(i, load_pair(epilogue.type, p.result, first + i));
-  }
-
-  if (epilogue.type == DType::kF32) {
-    static_cast<float4*>(p.result)[first / kMergeWidth] = {sums[0], sums[1], sums[2], sums[3]};
-  } else {
-    static_cast<uint2*>(p.result)[first / kMergeWidth] = {pack(epilogue.type, sums[0], sums[1]),
-                                                          pack(epilogue.type, sums[2], sums[3])};
-  }
+  finish_and_store(sums, epilogue, bias_index, p.result, first);
 }
 
 }  // namespace jaxplug::matmul

@@ -17,9 +17,10 @@ struct Tile {
   int row, column;  // of the first result
   int row_end;      // results from this row on are not wanted
   int k_begin;
-  int steps;  // of kTileK; kNoMoreTiles ends the queue
-  int a_matrix, b_matrix, result_matrix;
-  bool is_last;  // known only if there are no groups
+  int steps;  // of the sum, a stage each; kNoMoreTiles ends the queue
+  int a_matrix, b_matrix;
+  int result_column, result_matrix;  // in `result_map`
+  bool is_last;                      // known only if there are no groups
   // Tensor maps that end where the group does, if the tile crosses that edge.
   const TensorMap *last_step_a, *last_step_b, *result_map;
 };
@@ -29,9 +30,9 @@ inline constexpr int kNoMoreTiles = -1;
 // One warp's rows of results on their way out.
 using StoreBuffer = uint8_t[kWarpRows * kRowBytes];
 
-template <int kN>
+template <int kN, int kK = kTileK>
 struct Storage {
-  static constexpr int kTileN = kN;
+  static constexpr int kTileN = kN, kStepK = kK;
 
   struct Stage {
     uint8_t a[kTileM * kRowBytes];

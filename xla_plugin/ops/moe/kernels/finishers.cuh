@@ -159,7 +159,7 @@ __device__ void finish_tiles(Shared& shared, const ProductParameters& p, int pan
   constexpr int kLanesPerRow = kPanel / kVector, kRows = kWarpSize / kLanesPerRow;
   constexpr unsigned kTurnsPerHalf = kPanel / kRows, kTurnsPerWarp = kWarpRows / kRows, kAhead = 2;
   const Work work{p};
-  const int lane = matmul::opaque(lane_index());
+  const int lane = matmul::opaque(uint32_t(lane_index()));
   Tile tile;
   for (TileReader reader(shared); reader.next(tile);) {
     if (uniform(panel >= tile.panels)) continue;

@@ -1,0 +1,117 @@
+#include "xla_plugin/ops/matmul/cuda/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace jaxplug::matmul {
+namespace {
+
+// Costs are in clock cycles of one multiprocessor, and fitted to timings of many tilings. A line is
+// kRowBytes of one row of an operand.
+constexpr double kTensorCyclesPerColumn = 4;  // for one step of a whole tile
+constexpr double kStepCycles = 2.25;
+constexpr double kLeastStepCycles = 298;
+constexpr double kTileCycles = 764;
+constexpr double kLaunchCycles = 3090;
+constexpr double kStoreCyclesPerColumn = 1.35;  // for the last tile, which nothing hides
+constexpr double kClusterCycles = 387;
+constexpr double kLargeClusterCycles = 33.5;
+constexpr double kMergeCycles = 4200;
+constexpr double kMergedBytesPerCycle = 686;
+// What one multiprocessor can take in, and what L2 can give to all of them.
+constexpr double kCyclesPerReceivedLine = 2.27;
+constexpr double kL2LinesPerCycle = 72.9;
+// What either pays on top for a line that straddles two of the cache's.
+constexpr double kCyclesPerStraddlingLine = 0.596;
+constexpr double kL2LinesPerStraddlingLine = 1.53;
+// Fetching draws power, which lowers the clock even when nothing waits for it.
+constexpr double kCyclesPerFetchedLine = 0.0597;
+// Reading each operand once, if they stay in L2 from call to call and if they do not.
+constexpr double kMostCachedBytes = 40e6;
+constexpr double kCachedBytesPerCycle = 3060;
+constexpr double kMemoryBytesPerCycle = 1840;
+constexpr double kUnhiddenShare = 0.264;  // of the shorter of that and the work
+// The kernel for few rows.
+constexpr double kFewRowsLaunchCycles = 4300;
+constexpr double kFewRowsCyclesPerRow = 48.1;
+constexpr double kFewRowsClusterCycles = 521;
+
+// The share of lines that straddle two of the cache's, if their starts are sums of these strides.
+double straddling(int64_t stride, int64_t other_stride = 0) {
+  const int64_t bits = stride | other_stride | kRowBytes;
+  return 1 - static_cast<double>(bits & -bits) / kRowBytes;
+}
+
+// One step of one block, while `active` blocks run.
+double step_cycles(const Problem& p, const Tiling& t, double active) {
+  const int size = size_of(p.type);
+  const double rows = std::min<double>(t.tile_m, p.m);
+  const double columns = p.b.transposed ? t.tile_n : t.full_width();
+  const double own_rows = rows / t.cluster_n, own_columns = columns / t.cluster_m;
+  const double straddled = own_rows * straddling(size * (p.a.transposed ? p.m : p.k)) +
+                           own_columns * (p.b.transposed ? straddling(size * p.k)
+                                                         : straddling(size * p.n, size * t.tile_n));
+  const double fetched = own_rows + own_columns + straddled * kL2LinesPerStraddlingLine;
+
+  const double width = t.few_rows ? t.tile_m : t.tile_n;
+  const double tensor = kTensorCyclesPerColumn * width * (rows > kTileM / 2 ? 1 : 0.5);
+  return std::max({tensor + kStepCycles, t.few_rows ? 0 : kLeastStepCycles,
+                   (rows + columns) * kCyclesPerReceivedLine + straddled * kCyclesPerStraddlingLine,
+                   fetched * active / kL2LinesPerCycle}) +
+         fetched * kCyclesPerFetchedLine;
+}
+
+// What nothing hides, before the first step and after the last.
+double fixed_cycles(const Problem& p, const Tiling& t) {
+  double cycles = cluster_blocks(t) > 2 ? kLargeClusterCycles : 0;
+  if (t.few_rows) {
+    return cycles + kFewRowsLaunchCycles + kFewRowsCyclesPerRow * std::min<double>(t.tile_m, p.m) +
+           (t.splits > 1 ? kFewRowsClusterCycles : 0);
+  }
+  cycles += kLaunchCycles + kStoreCyclesPerColumn * t.tile_n;
+  if (cluster_blocks(t) > 1) cycles += kClusterCycles;
+  if (t.splits == 1) return cycles;
+  const double partial_bytes = static_cast<double>(p.batch) * p.m * p.n * t.splits * sizeof(float);
+  return cycles + kMergeCycles + partial_bytes / kMergedBytesPerCycle;
+}
+
+}  // namespace
+
+Work typical_work(const Problem& p) {
+  const double groups = std::max(1, p.groups.count);
+  Work work{static_cast<double>(p.result_matrices()), static_cast<double>(p.m),
+            static_cast<double>(p.n), std::ceil(p.k / static_cast<double>(p.step_k()))};
+  if (p.groups.grouping == Grouping::kRows) {
+    work.count *= std::min(groups, work.m);
+    work.m /= std::min(groups, work.m);
+  } else if (p.groups.grouping == Grouping::kSum) {
+    work.steps = work.steps / groups + 0.5;
+  }
+  return work;
+}
+
+int usable_sms(int cluster, int sm_count) {
+  return std::max((cluster > 2 ? sm_count * 10 / 11 : sm_count) / cluster, 1) * cluster;
+}
+
+double predict_cycles(const Problem& p, const Tiling& t, int sm_count) {
+  const Work work = typical_work(p);
+  // Where the group sizes decide, the last tile or wave is half full on average. Such a tile takes
+  // less than a full one's time, since warpgroups without rows leave the tensor cores alone.
+  const auto round_up = [&](double x, double waste) {
+    return p.groups.grouping == Grouping::kRows ? std::max(1.0, x + waste) : std::ceil(x);
+  };
+  const double down = round_up(work.m / (t.tile_m * t.cluster_m), 0.25) * t.cluster_m;
+  const double across = std::ceil(work.n / (t.tile_n * t.cluster_n)) * t.cluster_n;
+  const double blocks = work.count * t.splits * down * across;
+  const double waves = round_up(blocks / usable_sms(cluster_blocks(t), sm_count), 0.5);
+  const double tile = std::ceil(work.steps / t.splits) * step_cycles(p, t, blocks / waves);
+  const double busy = waves * (tile + (t.few_rows ? 0 : kTileCycles));
+
+  const double bytes = work.count * work.steps * (work.m + work.n) * kRowBytes;
+  const double reading =
+      bytes / (bytes > kMostCachedBytes ? kMemoryBytesPerCycle : kCachedBytesPerCycle);
+  return std::max(busy, reading) + kUnhiddenShare * std::min(busy, reading) + fixed_cycles(p, t);
+}
+
+}  // namespace jaxplug::matmul

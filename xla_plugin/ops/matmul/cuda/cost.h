@@ -1,0 +1,24 @@
+// A simple model of how long Hopper takes over a matrix product.
+#pragma once
+
+#include "xla_plugin/ops/matmul/problem.h"
+
+namespace jaxplug::matmul {
+
+// The shape of each of `count` products; for groups, a typical one.
+struct Work {
+  double count, m, n, steps;
+};
+
+Work typical_work(const Problem& problem);
+
+inline int cluster_blocks(const Tiling& t) {
+  return t.few_rows ? t.splits : t.cluster_m * t.cluster_n;
+}
+
+// A cluster lies within one group of about 16 multiprocessors, so large ones leave some unused.
+int usable_sms(int cluster, int sm_count);
+
+double predict_cycles(const Problem& problem, const Tiling& tiling, int sm_count);
+
+}  // namespace jaxplug::matmul

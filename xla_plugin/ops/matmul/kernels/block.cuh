@@ -1,0 +1,70 @@
+// The roles in a block of a tiled product.
+//
+// The grid is persistent, one block a multiprocessor. In a block, the planner warp queues tiles,
+// the loader thread fills a ring of stages by TMA, and two consumer warpgroups each multiply half
+// of a tile's rows. Blocks of a cluster work on neighbouring tiles, and each loads a part of the
+// operands that they have in common for all of them.
+#pragma once
+
+#include "xla_plugin/ops/matmul/kernels/loader.cuh"
+#include "xla_plugin/ops/matmul/kernels/planner.cuh"
+
+namespace jaxplug::matmul {
+
+inline constexpr int kWarpgroupRows = 64;
+
+// Each consumer warp calls `consume(warp)`, with kConsumerRegisters a thread.
+template <class A, class B, int kConsumerRegisters, class Shared, class Consume>
+__device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
+                                          const Parameters& parameters, Consume consume) {
+  static_assert(sizeof(Shared) <= kSharedBytes, "the stages do not fit in shared memory");
+  constexpr int kLoaderWarp = kConsumerWarps, kPlannerWarp = kConsumerWarps + 1;
+  constexpr int kLaunchRegisters = 168;
+  const int warp = uniform(threadIdx.x / kWarpSize);
+
+  if (warp == kPlannerWarp && elect_one()) {
+    prefetch_descriptor(&maps.a);
+    prefetch_descriptor(&maps.b);
+    prefetch_descriptor(&maps.result);
+    prefetch_descriptor(&maps.strips);
+  }
+  if (warp < kConsumerWarps && elect_one()) shared.init_barriers(warp, cluster_size());
+  cluster_arrive_relaxed();
+
+  if (warp < kConsumerWarps) {
+    claim_registers<kConsumerRegisters>();
+    cluster_wait();
+    consume(warp);
+    return;
+  }
+  release_registers<3 * kLaunchRegisters - 2 * kConsumerRegisters>();
+  if (warp == kLoaderWarp) {
+    Loader<Shared, A, B> loader(shared, maps, parameters);
+    cluster_wait();
+    if (elect_one()) loader.run();
+  } else {
+    cluster_wait();
+    // For the merge kernel. This one never waits, so it must not be launched as a dependent.
+    dependent_launch_trigger();
+    if (warp == kPlannerWarp) Planner<Shared>(shared, maps, parameters).run();
+  }
+}
+
+// Tells every loader in the cluster that this warp has read a stage.
+template <class Shared>
+__device__ __forceinline__ void release(Shared& shared, int stage) {
+  if (lane_index() < cluster_size()) remote_arrive(shared.stage_empty[stage], lane_index());
+}
+
+// For a warpgroup none of whose rows is wanted. The other gets the tensor cores to itself.
+template <class Shared>
+__device__ __forceinline__ void skip_steps(Shared& shared, RingPosition<Shared::kStages>& position,
+                                           int steps) {
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, position.advance()) {
+    shared.stage_full[position.stage].wait(position.parity);
+    release(shared, position.stage);
+  }
+}
+
+}  // namespace jaxplug::matmul

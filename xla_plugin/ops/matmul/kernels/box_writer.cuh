@@ -1,0 +1,123 @@
+// Sends a consumer warp's rows of results to global memory, a box at a time, through its buffers.
+#pragma once
+
+#include "xla_plugin/ops/matmul/kernels/elements.cuh"
+#include "xla_plugin/ops/matmul/kernels/storage.cuh"
+
+namespace jaxplug::matmul {
+
+// Copies run number `index` of `all`. Registers cannot be indexed, so this is a binary search.
+template <int kBegin = 0, int kRuns = 0, class T, int kAll, int kLength>
+__device__ __forceinline__ void pick(const T (&all)[kAll], int index, T (&run)[kLength]) {
+  constexpr int kCount = kRuns == 0 ? kAll / kLength : kRuns, kHalf = kCount / 2;
+  if constexpr (kCount == 1) {
+#pragma unroll
+    for (int i = 0; i < kLength; ++i) run[i] = opaque(all[kBegin * kLength + i]);
+  } else if (index < kBegin + kHalf) {
+    pick<kBegin, kHalf>(all, index, run);
+  } else {
+    pick<kBegin + kHalf, kCount - kHalf>(all, index, run);
+  }
+}
+
+class BoxWriter {
+ public:
+  __device__ BoxWriter(StoreBuffer* buffers, const Epilogue& epilogue)
+      : buffers_(buffers), epilogue_(epilogue) {}
+
+  // The next boxes are this warp's rows of `tile`, the first of which is `row`.
+  __device__ void aim(const Tile& tile, int row) {
+    map_ = tile.result_map;
+    column_ = tile.result_column;
+    row_ = row;
+    matrix_ = tile.result_matrix;
+  }
+
+  template <int kCount>
+  __device__ void write_floats(const float (&sums)[kCount], Activation activation) {
+#pragma unroll 1
+    for (int box = 0; box < kCount / kBoxRegisters; ++box) {
+      float values[kBoxRegisters];
+      pick(sums, box, values);
+      activate<DType::kF32>(activation, values);
+      claim_buffer();
+      uint8_t* buffer = buffers_[buffer_];
+#pragma unroll
+      for (int i = 0; i < kBoxRegisters; i += 2) {
+        const int row = lane_index() / 4 + i / 2 % 2 * 8;
+        const int column = i / 4 * 8 + lane_index() % 4 * 2;
+        *reinterpret_cast<float2*>(buffer + swizzled<kRowBytes>(row * kRowBytes + 4 * column)) = {
+            values[i], values[i + 1]};
+      }
+      send(buffer, kRowBytes / 4);
+    }
+  }
+
+  template <DType kType, int kCount>
+  __device__ void write_rounded(const float (&sums)[kCount]) {
+#pragma unroll
+    for (int first = 0; first < kCount; first += 2 * kBoxRegisters) {
+      claim_buffer();
+#pragma unroll
+      for (int index = 0; index < kPiecesPerBox; ++index) {
+        store_rounded<kType>(buffers_[buffer_], index, sums + first);
+      }
+      send(buffers_[buffer_], kRowBytes / 2);
+    }
+  }
+
+ protected:
+  static constexpr int kBoxRegisters = sizeof(StoreBuffer) / 4 / kWarpSize;
+  // A piece is what one stmatrix takes.
+  static constexpr int kPieceRegisters = 4;
+  static constexpr int kPiecesPerBox = kBoxRegisters / kPieceRegisters;
+  using Piece = uint32_t[kPieceRegisters];
+
+  __device__ static void store_piece(uint8_t* buffer, int index, const Piece& piece) {
+    const int offset = lane_index() % 16 * kRowBytes + lane_index() / 16 * 16 + 32 * index;
+    store_matrices(buffer + swizzled<kRowBytes>(offset), piece[0], piece[1], piece[2], piece[3]);
+  }
+
+  // Stores piece `index` of the box whose sums begin at `box`.
+  template <DType kType>
+  __device__ static void store_rounded(uint8_t* buffer, int index, const float* box) {
+    const float* values = box + 2 * index * kPieceRegisters;
+    Piece piece;
+#pragma unroll
+    for (int i = 0; i < kPieceRegisters; ++i) {
+      piece[i] = pack(kType, values[2 * i], values[2 * i + 1]);
+    }
+    store_piece(buffer, index, piece);
+  }
+
+  __device__ void claim_buffer() {
+    tma_store_wait_read<kStoreBuffers - 1>();
+    __syncwarp();
+    buffer_ = (buffer_ + 1) % kStoreBuffers;
+  }
+
+  __device__ void send(const uint8_t* buffer, int columns) {
+    fence_async_proxy();
+    __syncwarp();
+    if (elect_one()) {
+      if (epilogue_.accumulate) {
+        tma_store_add(map_, buffer, column_, row_, matrix_);
+      } else {
+        tma_store(map_, buffer, column_, row_, matrix_);
+      }
+      tma_store_commit();
+    }
+    column_ += columns;
+  }
+
+  StoreBuffer* buffers_;
+  const Epilogue& epilogue_;
+  unsigned buffer_ = 0;
+
+ private:
+  // Where the next box goes.
+  const TensorMap* map_ = nullptr;
+  int column_ = 0, row_ = 0, matrix_ = 0;
+};
+
+}  // namespace jaxplug::matmul
