@@ -29,3 +29,12 @@ if(LINUX)
   target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)
 endif()
 install(TARGETS _native LIBRARY DESTINATION jaxplug)
+
+# A user waits for pip's build. These hold no arithmetic loops, and -O2 compiles them sooner.
+if(SKBUILD)
+  foreach(target jaxplug_runtime jaxplug_cuda jaxplug_handlers nanobind-static nanobind-static-abi3)
+    if(TARGET ${target})
+      target_compile_options(${target} PRIVATE -O2)
+    endif()
+  endforeach()
+endif()

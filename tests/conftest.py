@@ -19,6 +19,10 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU, and jaxplug[cuda12] or jaxplug[cuda13]")
     if item.get_closest_marker("hopper") and capabilities[:1] != [90]:
         pytest.skip("needs a Hopper GPU (sm_90)")
+    if gpus.imposed() and capabilities and item.path.parent.name == "from_torch":
+        pytest.skip(
+            "PyTorch chooses its kernels for the real GPU, whatever JAXPLUG_GPU_LIMITS says"
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,7 +26,8 @@ def on(platform, name, *values):
     if name.startswith("function") and loading.this_machine() != "Linux x86_64":
         marks.append(pytest.mark.skip("its host code is for Linux on x86-64"))
     if marks and name == "replay":
-        recorded_on = [(gpu.capability, gpu.sm_count) for gpu in gpus.present()][:1] == [(90, 132)]
+        cards = [gpus.imposed() or gpu for gpu in gpus.present()]
+        recorded_on = [(gpu.capability, gpu.sm_count) for gpu in cards][:1] == [(90, 132)]
         marks.append(pytest.mark.skipif(not recorded_on, reason="needs an H100 SXM or an H200"))
     return pytest.param(STORED[name], platform, *values, marks=marks, id=f"{name}-{platform}")
 

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import jaxplug as jp
+from jaxplug._code import binary
 from jaxplug._core import gpus
+from jaxplug._tools.artifact import target_calls
+from tests.kernel import sources
 from tests.ops.every import OPERATIONS, inputs, with_gradients
 
 
@@ -49,3 +52,12 @@ def test_explain_gives_the_reason():
         report = " ".join(str(jp.explain(jp.fft.rfft, np.ones(8), platform="cuda")).split())
     assert "plain JAX" in report
     assert "sm_80" in report
+
+
+@sources.needs_compiler
+def test_a_users_kernel_still_builds_with_a_traced_scalar():
+    kernel = jp.Kernel.from_source("__global__ void k(float* y, float a) { *y = a; }", "k")
+    spec = jax.ShapeDtypeStruct((), np.float32)
+    fill = jp.export(lambda a: kernel(jp.Out.like(a), a, grid=1, block=1), spec, arch="sm_75")
+    (call,) = target_calls(fill)
+    assert [image.architecture for image in binary.unpack(call.attributes["binary"])] == ["sm_75"]
