@@ -33,6 +33,8 @@ nav:
       - convolution.md
       - recurrence.md
       - matmul.md
+      - fp8.md
+      - moe.md
   - Checking and shipping:
       - tools.md
       - simulator.md
