@@ -41,6 +41,14 @@ TEST_CASE("contiguous sequences of any length move in vectors") {
   }
 }
 
+TEST_CASE("a length just past a power of two gets one tile with no empty warp") {
+  for (DType dtype : {kBF16, kF32}) {
+    const Plan plan = choose_plan(problem_of({12288, 4097, 1}, dtype), kH100, {});
+    CHECK(plan.params.tiles == 1);
+    CHECK(plan.threads == 160);
+  }
+}
+
 TEST_CASE("the pipeline takes many strided sequences and fits in shared memory") {
   CHECK(plan_pipeline(problem_of({8, 4096, 1537}, kBF16), kH100, kH100SharedBytes));
   CHECK(!plan_pipeline(problem_of({1, 4096, 1536}), kH100, kH100SharedBytes));

@@ -128,7 +128,9 @@ Tiling fit_to_length(const Problem& problem, Tiling best, int64_t enough_groups)
   if (problem.inner > 1 || segments_of(problem) < kScanThreads / kWarpSize / 2) return best;
   for (int log_width = 0; log_width <= kLogWarp; ++log_width) {
     if (ceil_div(problem.sequences, 1 << log_width) < enough_groups) break;
-    for (int threads = kScanThreads; threads >= kScanThreads / 2; threads -= kWarpSize) {
+    // A tie goes to the smaller block, since an empty warp costs as many instructions as a full
+    // one.
+    for (int threads = kScanThreads / 2; threads <= kScanThreads; threads += kWarpSize) {
       for (const bool starts_on_lines : {false, true}) {
         const Tiling tiling{log_width, threads, starts_on_lines};
         if (expected_efficiency(problem, tiling) > expected_efficiency(problem, best))
