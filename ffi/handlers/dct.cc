@@ -1,6 +1,7 @@
 // jaxplug_dct_v1(x) -> (y, scratch), with the attributes of DctAttributes. It needs no scratch.
 #include "ffi/handler.h"
 #include "xla_plugin/ops/dct/cpu/run.h"
+#include "xla_plugin/ops/dct/cuda/run.h"
 
 namespace jaxplug {
 namespace {
@@ -20,6 +21,10 @@ struct Dct {
   }
 
   void on_cpu(cpu::Executor& executor) const { cpu::dct(problem, x.data, y.data, executor); }
+
+  void on_cuda(const cuda::Stream& stream, cuda::Stage stage) const {
+    gpu_fft::dct(stream, stage, problem, x.data, y.data);
+  }
 
   Array x, y;
   DctProblem problem;

@@ -3,6 +3,7 @@
 // Neither needs scratch.
 #include "ffi/handler.h"
 #include "xla_plugin/ops/stft/cpu/run.h"
+#include "xla_plugin/ops/stft/cuda/run.h"
 
 namespace jaxplug {
 namespace {
@@ -22,6 +23,10 @@ struct Stft {
     cpu::stft(problem, x.data, window.data, y.data, executor);
   }
 
+  void on_cuda(const cuda::Stream& stream, cuda::Stage stage) const {
+    gpu_fft::stft(stream, stage, problem, x.data, window.data, y.data);
+  }
+
   Array x, window, y;
   StftProblem problem;
 };
@@ -39,6 +44,10 @@ struct Istft {
 
   void on_cpu(cpu::Executor& executor) const {
     cpu::istft(problem, z.data, window.data, y.data, executor);
+  }
+
+  void on_cuda(const cuda::Stream& stream, cuda::Stage stage) const {
+    gpu_fft::istft(stream, stage, problem, z.data, window.data, y.data);
   }
 
   Array z, window, y;

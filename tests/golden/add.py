@@ -19,6 +19,7 @@ from tests.golden.cases import CASES
 
 DTYPES = {
     "f32": "float32",
+    "f64": "float64",
     "bf16": "bfloat16",
     "complex<f32>": "complex64",
     "f8E4M3FN": "float8_e4m3fn",

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.fft
 import scipy.signal
 
 import jaxplug as jp
@@ -18,6 +19,7 @@ from jaxplug._ops.recurrence import primitives as recurrence
 from tests.from_torch import recorded
 from tests.kernel import sources
 from tests.ops.moe import reference as moe_reference
+from tests.ops.stft import reference as short_time
 
 rng = np.random.default_rng(0)
 
@@ -234,6 +236,30 @@ CASES = {
     ),
     "rfft2": Case(jp.fft.rfft2, np.fft.rfft2, ["n, 6, 10"], [[real(2, 6, 10)]]),
     "irfft2": Case(jp.fft.irfft2, np.fft.irfft2, ["n, 12, 9"], [[complex_(3, 12, 9)]]),
+    "dctn": Case(
+        lambda x: jp.fft.dctn(x, axes=(1, 2), norm="ortho"),
+        lambda x: scipy.fft.dctn(x, axes=(1, 2), norm="ortho"),
+        ["b, 9, 16"],
+        [[real(b, 9, 16)] for b in (3, 1)],
+    ),
+    "idst_padded": Case(
+        lambda x: jp.fft.idst(x, 1, 11, 0),
+        lambda x: scipy.fft.idst(x, 1, 11, 0),
+        ["n, 3"],
+        [[real(n, 3)] for n in (7, 14)],
+    ),
+    "stft": Case(
+        lambda x, w: jp.stft(x, 20, 6, window=w, power=2),
+        lambda x, w: short_time.stft(x, 20, 6, window=w, power=2),
+        ["n + 10", "20"],
+        [[real(n), real(20)] for n in (11, 100)],
+    ),
+    "istft": Case(
+        lambda z, w: jp.istft(z, 20, 6, window=w),
+        lambda z, w: short_time.istft(z, 20, 6, window=w),
+        ["n + 1, 11", "20"],
+        [[complex_(n, 11), real(20)] for n in (2, 15)],
+    ),
     "convolve": Case(
         lambda x, k: jp.fftconvolve(x, k, axes=1),
         lambda x, k: scipy.signal.fftconvolve(x, k, axes=1),

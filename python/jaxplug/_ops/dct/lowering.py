@@ -15,12 +15,9 @@ from jaxplug._ops.fft.fused_lengths import fits_block, packed
 
 _TARGET = "jaxplug_dct_v1"
 _ENGINES = {"cpu": "SIMD code", "cuda": "CUDA kernels"}
-_BUILT = {"cpu"}
 
 
 def _is_fused(platform: str, basis: Basis, n: Dim, dtype: np.dtype) -> bool:
-    if platform not in _BUILT:
-        return False
     points = basis.period(n) // 2 if basis.type == 1 else packed(n)
     return platform == "cpu" or fits_block(points, dtype)
 

@@ -19,15 +19,12 @@ from jaxplug._ops.stft.primitives import istft_p, istft_type, stft_p, stft_type
 
 _STFT, _ISTFT = "jaxplug_stft_v1", "jaxplug_istft_v1"
 _ENGINES = {"cpu": "SIMD code", "cuda": "CUDA kernels"}
-_BUILT = {"cpu"}
 
 # The inverse also keeps the sums of the samples that later frames overlap.
 _MOST_FRAME_BYTES = {_STFT: 64 << 10, _ISTFT: 32 << 10}
 
 
 def _is_fused(platform: str, target: str, window: ShapedArray) -> bool:
-    if platform not in _BUILT:
-        return False
     points = packed(window.size)
     return platform == "cpu" or fits_block(points, window.dtype, _MOST_FRAME_BYTES[target])
 
