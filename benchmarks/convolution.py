@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 import harness
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.signal
 from harness import Call, Compare, Peer
 from jax.typing import DTypeLike
 from steps import normal
@@ -28,6 +30,10 @@ def causal_in_jax(x: jax.Array, k: jax.Array, axis: int) -> jax.Array:
     spectrum = jnp.fft.rfft(x.astype(k.dtype), n, axis) * jnp.fft.rfft(k, n, axis)
     y = jnp.fft.irfft(spectrum, n, axis)
     return jax.lax.slice_in_dim(y, 0, x.shape[axis], axis=axis).astype(x.dtype)
+
+
+def in_scipy(x: np.ndarray, k: np.ndarray) -> np.ndarray:
+    return scipy.signal.fftconvolve(x, k, axes=1)[:, : x.shape[1]]
 
 
 def with_gradients(f: Callable[..., jax.Array]) -> Callable[..., tuple[jax.Array, ...]]:
@@ -93,12 +99,24 @@ def cuda() -> Iterator[Compare]:
     yield several_axes((2, 240, 240, 240), (17, 17, 17))
 
 
+def through_copies(x: jax.Array, k: jax.Array) -> jax.Array:
+    copies = jax.lax.optimization_barrier([a.swapaxes(1, 2).astype(k.dtype) for a in (x, k)])
+    return causal(copies[0], copies[1], axis=2).swapaxes(1, 2).astype(x.dtype)
+
+
 def cpu() -> Iterator[Compare]:
-    yield convolution((8, 64, 4096), backward=True)
-    yield convolution((8, 4096, 64), axis=1)
-    yield convolution((8, 4096, 64), axis=1, dtype=jnp.bfloat16, backward=True)
-    yield several_axes((4, 1024, 1024), (65, 65), target=2)
-    yield several_axes((1, 112, 112, 112), (17, 17, 17))
+    shape = 8, 4096, 64
+    for name, dtype in (("f32", jnp.float32), ("bf16", jnp.bfloat16)):
+        x, k = normal(0, shape, 1, dtype), normal(1, (1, *shape[1:]), 1, jnp.float32)
+        yield Compare(
+            f"{name} causal convolution {shape}, axis 1",
+            Call(jax.jit(functools.partial(causal, axis=1)), x, k),
+            [
+                Peer("ours on transposed copies", jax.jit(through_copies), x, k, target=1),
+                Peer("SciPy", in_scipy, np.asarray(x, np.float32), np.asarray(k)),
+            ],
+            tolerance=1e-5 if dtype == jnp.float32 else 2**-8,
+        )
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ def ours(z: jax.Array, k: jax.Array) -> jax.Array:
 
 def plain(z: jax.Array, k: jax.Array) -> jax.Array:
     n = 2 * z.shape[1]
-    spectrum = jnp.fft.rfft(z.astype(jnp.float32), n, axis=1) * jnp.fft.rfft(k, n, axis=0)
-    return jnp.fft.irfft(spectrum, n, axis=1)[:, : z.shape[1]].astype(z.dtype)
+    spectra = jnp.fft.rfft(jnp.concatenate([k[None], z.astype(jnp.float32)]), n, axis=1)
+    return jnp.fft.irfft(spectra[:1] * spectra[1:], n, axis=1)[:, : z.shape[1]].astype(z.dtype)
 
 
 def make_data(rng: np.random.Generator) -> tuple[jax.Array, jax.Array]:

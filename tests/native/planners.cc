@@ -4,6 +4,7 @@
 
 #include "xla_plugin/core/error.h"
 #include "xla_plugin/ops/convolve/cuda/plan.h"
+#include "xla_plugin/ops/convolve/cuda/real_plan.h"
 #include "xla_plugin/ops/fft/cuda/fftn_plan.h"
 #include "xla_plugin/ops/fft/cuda/plan.h"
 #include "xla_plugin/ops/matmul/cuda/plan.h"
@@ -83,6 +84,28 @@ EXPORTED const char* convolve_refusal(const Gpu& gpu, const Described& x, const 
     run_convolve(runner, make_convolve_problem(x, k, y, start, correlate), first, first, second,
                  {work, scratch});
   });
+}
+
+// The end of what the plan of a full convolution uses of the scratch, or -1 if there is no plan.
+EXPORTED int64_t real_convolve_scratch(const Gpu& gpu, const Described& x, const Described& k,
+                                       const Described& y, int64_t is_backward, int64_t offered) {
+  using namespace convolution;
+  const Storage storage{1, "0,1,2"};
+  const RealProblem problem = is_backward ? make_backward(y, x, k, x, k, 0, storage)
+                                          : make_forward(x, k, y, 0, false, storage);
+  const cuda::Device device{gpu.has_clusters ? 90 : 80, static_cast<int>(gpu.sm_count),
+                            static_cast<int>(gpu.shared_memory)};
+  const auto plan = plan_real(problem, device, offered, true);
+  if (!plan) return -1;
+  const int64_t spectra = int64_t{8} * plan->length.points() * plan->filters.count;
+  int64_t end = plan->kernel == RowKernel::kPanels ? spectra : 0;
+  for (const Role role : kAllRoles) {
+    const Use& use = plan->uses[role];
+    const int64_t rows = role == kFilter || role == kSum ? 1 : plan->chunk_examples;
+    end = std::max(end, use.scratch_offset + use.row_bytes() * plan->chunk_filters * rows);
+  }
+  const int64_t terms = plan->uses[kSum].row_bytes() * plan->chunk_filters * plan->slices;
+  return plan->terms_offset ? std::max(end, *plan->terms_offset + terms) : end;
 }
 
 // The others work with any scratch. These say how much the fastest plan uses of what is offered.

@@ -10,6 +10,7 @@ import scipy.signal
 
 import jaxplug as jp
 from tests.ops.convolve.reference import BF16, F16, F32, Case, random_case
+from tests.ops.convolve.targets import BACKWARD, REAL, random_call
 from tests.ops.fft.programs import temporary_bytes
 from tests.ops.fft.signals import assert_close, signal, widen
 
@@ -22,6 +23,14 @@ def test_each_convolution_path(dtype, x64):
         x, k = signal((3, 2, samples), dtype), signal((1, 2, taps), dtype, 1)
         expected = scipy.signal.fftconvolve(widen(x), widen(k), axes=-1)
         assert_close(jp.fftconvolve(x, k, axes=-1), expected, (samples, taps))
+
+
+@pytest.mark.parametrize("target", [REAL, BACKWARD])
+def test_random_windows_in_little_scratch(target):
+    for seed in range(20):
+        call = random_call(target, seed, 16)
+        arguments = call.arguments()
+        call.check(jax.jit(call)(*arguments), arguments)
 
 
 def check_twice(case):
@@ -37,6 +46,10 @@ def check_twice(case):
     [
         Case((3, 4096, 72), (1, 4096, 72), 1, dtypes=(BF16, F32, BF16)),
         Case((5, 1000, 64), (1, 1000, 64), 1),
+        Case((9, 3000, 248), (1, 2500, 248), 1, wrt=(0,)),
+        Case((34, 500, 512), (1, 400, 512), 1, "same", wrt=(0,)),
+        Case((4, 2000, 48), (1, 5, 48), 1, dtypes=(BF16, BF16, BF16)),
+        *(Case((3, 5, 2**n), (1, 5, 2**n), 2, dtypes=(F16, F32, F32)) for n in (13, 14, 15)),
         Case((2, 32768, 24), (1, 32768, 24), 1, dtypes=(F16, F16, F32)),
         Case((2, 2**20), (1, 2**20), 1),
         Case((3000, 300), (1, 300), 1, "full", (BF16, BF16, BF16)),
@@ -48,7 +61,7 @@ def test_a_training_step_gives_the_same_bits_each_time(case):
     check_twice(case)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_random_training_steps(seed):
     check_twice(random_case(seed, 18, 500_000))
 

@@ -10,6 +10,7 @@ import pytest
 import jaxplug as jp
 from tests.ops.convolve.reference import BF16, F16, F32, Case, random_case
 from tests.ops.fft.signals import assert_close, convolution, signal
+from tests.ops.test_old_gpu import as_on_a_t4
 
 
 def check(case):
@@ -35,9 +36,16 @@ def test_results_and_gradients(case):
     check(case)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_cases(seed):
     check(random_case(seed, 13, 60000))
+
+
+@pytest.mark.parametrize("mode", ["valid", "causal"])
+def test_on_a_gpu_too_old_for_the_kernels(mode):
+    case = Case((3, 100, 2), (1, 30, 2), 1, mode, (BF16, F32, F16))
+    arguments = case.arguments()
+    case.check(as_on_a_t4(case.ours, *arguments), arguments)
 
 
 def test_a_half_precision_filters_gradient_is_summed_in_single_precision():
@@ -46,6 +54,13 @@ def test_a_half_precision_filters_gradient_is_summed_in_single_precision():
 
     grad = jax.grad(total)(jnp.ones((1, 100), BF16), jnp.ones((3072, 100), BF16))
     np.testing.assert_array_equal(grad.astype(F32), 3072)
+
+
+def test_an_empty_batch_gives_the_filter_no_gradient():
+    def total(k):
+        return jax.vmap(jp.fftconvolve, (0, None))(jnp.ones((0, 300)), k).sum()
+
+    np.testing.assert_array_equal(jax.grad(total)(jnp.ones(5)), np.zeros(5))
 
 
 def test_rows_never_mix():

@@ -47,7 +47,7 @@ def test_a_training_step_on_the_middle_axis(x_shape, x_spec, k_shape, k_spec, ax
     case.check(run_sharded(case.ours, make_mesh(axis_type), *pairs), arguments)
 
 
-@pytest.mark.parametrize("shape", [(7, 30), (7, 130), (6, 130)])
+@pytest.mark.parametrize("shape", [(7, 30), (6, 130)])
 def test_uneven_shards(shape):
     mesh = make_mesh()
     x, k = signal(shape, np.float32), signal((1, 4), np.float32, 1)

@@ -49,8 +49,9 @@ def test_nested_vmap_of_convolution_shares_both_operands():
 
 
 def in_plain_jax(x, k):
-    spectra = (jnp.fft.rfft(a, 240, 1) for a in (x, k))
-    return jnp.fft.irfft(next(spectra) * next(spectra), 240, 1)[:, :120]
+    delays = np.arange(x.shape[1])[:, None] - np.arange(k.shape[1])
+    delayed = jnp.where(delays[None, :, :, None] >= 0, x[:, np.maximum(delays, 0)], 0)
+    return (delayed * k[:, None]).sum(2)
 
 
 def causal(x, k):

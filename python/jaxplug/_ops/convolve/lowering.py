@@ -21,8 +21,8 @@ from jaxplug._ops.fft.dtypes import is_complex
 from jaxplug._ops.fft.lowering import engine_path
 
 _TARGET = "jaxplug_convolve_v1"
-# Below this many samples, a row of the real targets' GPU kernels would be mostly padding.
-_FEWEST_SAMPLES = 96
+# Below this many samples, a row of the real targets would be mostly padding.
+_FEWEST_SAMPLES = {"cpu": 96, "cuda": 200}
 # On the CPU the real targets give a row to one thread, and longer ones are better shared.
 _MOST_TAPS = {"cpu": 2**16, "cuda": real_calls.MAX_TAPS}
 
@@ -93,9 +93,12 @@ def _obstacle(
         return "a length is symbolic"
     if taps > _MOST_TAPS[platform]:
         return f"the filter has over {_MOST_TAPS[platform]} taps"
-    if sum(size != 1 for size in batch_of(*ctx.avals_in)) + summed > real_calls.MAX_BATCH_AXES:
+    batch = batch_of(*ctx.avals_in)
+    if 0 in batch:
+        return "the batch is empty"
+    if sum(size != 1 for size in batch) + summed > real_calls.MAX_BATCH_AXES:
         return "the batch has too many axes"
-    if _cyclic_samples(lengths, start) < _FEWEST_SAMPLES:
+    if _cyclic_samples(lengths, start) < _FEWEST_SAMPLES[platform]:
         return "the signals are very short"
     return None
 

@@ -5,7 +5,6 @@ size, since artifacts keep what they asked for.
 """
 
 import math
-import os
 from collections.abc import Sequence
 
 from jax.core import ShapedArray, max_dim, min_dim
@@ -17,7 +16,7 @@ from jaxplug._ops.convolve.primitives import batch_of
 BLOCK_SAMPLES = 8192
 _POINT_BYTES = 8
 # Larger chunks are no faster.
-_CHUNK_BYTES = int(os.environ.get("CONV_SCRATCH", 256)) << 20
+_CHUNK_BYTES = 256 << 20
 # Partial sums of a filter's gradient for two waves of blocks.
 _SLICE_BYTES = 24 << 20
 

@@ -72,7 +72,7 @@ def _transpose_through(
     unfused: Callable[..., Any], cotangents: Any, *operands: Any, **params: Any
 ) -> list[Any]:
     linear = list(map(ad.is_undefined_primal, operands))
-    zeros = [ad.zeros_like_aval(x.aval) for x in operands if ad.is_undefined_primal(x)]
+    zeros = [ad.instantiate_zeros(ad.Zero(x.aval)) for x in operands if ad.is_undefined_primal(x)]
     _, pull_back = jax.vjp(_of_some(functools.partial(unfused, **params), operands, linear), *zeros)
     grads = iter(pull_back(jax.tree.map(ad.instantiate_zeros, cotangents, is_leaf=is_zero)))
     return [next(grads) if is_linear else None for is_linear in linear]

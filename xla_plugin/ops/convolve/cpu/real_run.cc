@@ -23,6 +23,8 @@ namespace {
 
 using namespace convolution;
 
+// Of finding and padding a row, in the units of smooth_fft_cost.
+constexpr double kRowCost = 800;
 constexpr int64_t kDirectHop = 1024;
 // Rows go through the transforms in runs of about this many slots, which stay in the cache.
 constexpr int64_t kRunSlots = 8192;
@@ -37,7 +39,7 @@ bool is_direct(const Assignment& assignment) {
 Segments choose_segments(const std::vector<Assignment>& candidates, int lanes) {
   std::optional<Segments> best;
   const auto cost = [](const Segments& segments) {
-    return segments.transforms() * smooth_fft_cost(segments.slots() / 2);
+    return segments.transforms() * (smooth_fft_cost(segments.slots() / 2) + kRowCost);
   };
   for (const Assignment& assignment : candidates) {
     const int64_t taps = assignment.filter().length;
@@ -77,7 +79,7 @@ class TiledConvolution {
         slots_(segments.slots()),
         bins_(slots_ + 2),
         numbers_{segments.filters(), segments.examples()} {
-    for (const Role role : {kFilter, kInput, kOutput, kPrimal, kSum}) {
+    for (const Role role : kAllRoles) {
       rows_[role] = segments.rows(role);
       const auto buffer = segments.assignment().roles[role].buffer;
       if (buffer != nullptr) rows_[role].data = buffers.*buffer;
@@ -116,11 +118,12 @@ class TiledConvolution {
       filters = take(spectra);
       input_bins = take(plan.run_ * plan.bins_);
       primal_bins = take(plan.is_backward_ ? plan.run_ * plan.bins_ : 0);
+      fft = take(plan.is_direct_ ? 0 : std::max(plan.fft_work(false), plan.fft_work(true)));
       sums = reinterpret_cast<double*>(take(plan.is_backward_ ? 2 * spectra : 0));
     }
 
     int64_t size = 0;
-    float *input, *other, *filters, *input_bins, *primal_bins;
+    float *input, *other, *filters, *input_bins, *primal_bins, *fft;
     double* sums;
   };
 
@@ -154,9 +157,13 @@ class TiledConvolution {
             .output_length = inverse ? slots_ : bins_ / 2};
   }
 
-  void run_fft(int64_t rows, bool inverse, const float* source, float* target) const {
-    SerialExecutor serial;
-    plan_->run(transform(rows, inverse), source, target, serial);
+  int64_t fft_work(bool inverse) const {
+    return plan_->work_size(transform(std::min(run_, tile_rows()), inverse));
+  }
+
+  void run_fft(int64_t rows, bool inverse, const float* source, float* target,
+               const Work& work) const {
+    plan_->run_alone(transform(rows, inverse), source, target, work.fft, nullptr);
   }
 
   template <class Body>
@@ -168,9 +175,10 @@ class TiledConvolution {
   void copy(Role role, const Tile& tile, float* dense, int64_t pitch) const {
     const Rows& rows = rows_[role];
     const bool is_read = role != kOutput && role != kSum;
-    const auto find = [&](int64_t r) {
-      return locate(numbers_, rows, tile.first_filter + r % tile.filters,
-                    tile.first_example + r / tile.filters, true);
+    const uint32_t filters = tile.filters;
+    const auto find = [&](uint32_t r) {
+      return locate(numbers_, rows, tile.first_filter + r % filters,
+                    tile.first_example + r / filters, true);
     };
     for (int64_t first = 0, count; first < tile.rows(); first += count) {
       const Row row = find(first);
@@ -180,7 +188,7 @@ class TiledConvolution {
       const int64_t end = std::max(row.begin, row.end);
       for (int64_t r = first; is_read && r < first + count; ++r) {
         std::fill_n(dense + r * pitch, row.begin, 0.0f);
-        std::fill(dense + r * pitch + end, dense + r * pitch + pitch, 0.0f);
+        std::fill(dense + r * pitch + end, dense + r * pitch + slots_, 0.0f);
       }
       if (end == row.begin) continue;
       const int64_t offset = (row.offset + row.begin * rows.stride) * size_of(rows.dtype);
@@ -210,13 +218,14 @@ class TiledConvolution {
     copy(kFilter, group, is_direct_ ? work.filters : work.input, pitch_);
     if (is_direct_) return;
     for_each_run(group.filters, [&](int64_t first, int64_t count) {
-      run_fft(count, false, work.input + first * pitch_, work.filters + first * bins_);
+      run_fft(count, false, work.input + first * pitch_, work.filters + first * bins_, work);
     });
   }
 
   void filter_directly(const Tile& tile, const Work& work) const {
-    for (int64_t r = 0; r < tile.rows(); ++r) {
-      apply_taps_(work.input + r * pitch_, work.filters + r % tile.filters * pitch_, taps_, 1,
+    for (int64_t r = 0, filter = 0; r < tile.rows(); ++r, ++filter) {
+      if (filter == tile.filters) filter = 0;
+      apply_taps_(work.input + r * pitch_, work.filters + filter * pitch_, taps_, 1,
                   work.other + r * pitch_ + taps_ - 1, slots_ - taps_ + 1);
     }
   }
@@ -225,8 +234,8 @@ class TiledConvolution {
   void multiply_spectra(const Tile& tile, const Work& work) const {
     const float sign = is_backward_ ? -1 : 1;
     for_each_run(tile.rows(), [&](int64_t first, int64_t count) {
-      run_fft(count, false, work.input + first * pitch_, work.input_bins);
-      if (is_backward_) run_fft(count, false, work.other + first * pitch_, work.primal_bins);
+      run_fft(count, false, work.input + first * pitch_, work.input_bins, work);
+      if (is_backward_) run_fft(count, false, work.other + first * pitch_, work.primal_bins, work);
       for (int64_t r = 0; r < count; ++r) {
         const int64_t filter = (first + r) % tile.filters * bins_;
         float* input = work.input_bins + r * bins_;
@@ -239,14 +248,15 @@ class TiledConvolution {
           moves_.multiply(work.filters + filter, sign, input, input, {1, 1}, bins_ / 2);
         }
       }
-      if (rows_[kOutput].data) run_fft(count, true, work.input_bins, work.input + first * pitch_);
+      if (rows_[kOutput].data)
+        run_fft(count, true, work.input_bins, work.input + first * pitch_, work);
     });
   }
 
   void store_sums(const Tile& group, int64_t slice, const Work& work) const {
     for_each_run(group.filters, [&](int64_t first, int64_t count) {
       std::copy_n(work.sums + first * bins_, count * bins_, work.input_bins);
-      run_fft(count, true, work.input_bins, work.input + first * pitch_);
+      run_fft(count, true, work.input_bins, work.input + first * pitch_, work);
     });
     if (slices_ == 1) return copy(kSum, group, work.input, pitch_);
     for (int64_t f = 0; f < group.filters; ++f) {

@@ -60,8 +60,13 @@ struct Copier {
         }
       }
     }
-    for (; i < samples; ++i) {
-      for (int64_t r = 0; r < rows; ++r) one(stored[r + i * stride], dense[r * pitch + i]);
+    // In pieces whose cache lines last from one row to the next.
+    for (constexpr int kPiece = 256; i < samples; i += kPiece) {
+      const int64_t end = i + kPiece < samples ? i + kPiece : samples;
+      for (int64_t r = 0; r < rows; ++r) {
+#pragma GCC unroll 4
+        for (int64_t j = i; j < end; ++j) one(stored[r + j * stride], dense[r * pitch + j]);
+      }
     }
   }
 };

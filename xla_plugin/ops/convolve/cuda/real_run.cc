@@ -39,7 +39,7 @@ class Launcher {
     TableKey twiddles{TableKey::kTwiddles, DType::kF32, 256 * middle, 0, {16, 16}};
     if (middle > 1) twiddles.radices = {16, middle, 16};
     twiddles_ = static_cast<const Value*>(runner.table(twiddles));
-    if (length_.log2_rest == 0) return;
+    if (!length_.has_column_passes()) return;
     const int order = 4 * length_.bins();
     roots_ = static_cast<const Value*>(runner.table({TableKey::kRamp, DType::kF32, order, order}));
   }
@@ -69,12 +69,10 @@ class Launcher {
   }
 
   template <class Pass>
-  void launch(const cuda::EmbeddedBinary& binary, std::string_view name, int64_t blocks,
-              const Pass& pass, int shared_bytes = 0) const {
+  void launch(const cuda::EmbeddedBinary& binary, std::string_view name, const LaunchConfig& config,
+              const Pass& pass) const {
     const cuda::Function& function = runner_.stream.context().function(binary, name);
-    if (runner_.stage == cuda::Stage::kInitialize) return;
-    runner_.stream.launch(function,
-                          {.grid = blocks, .block = kThreads, .shared_memory = shared_bytes}, pass);
+    if (runner_.stage == cuda::Stage::kExecute) runner_.stream.launch(function, config, pass);
   }
 
   static bool is_per_filter(Role role) { return role == kFilter || role == kSum; }
@@ -95,7 +93,10 @@ class Launcher {
     rows.offset = -pack(filters_, filter_rows * use.pitch, rows.filter_strides) -
                   pack(examples_, example_rows * use.pitch, rows.example_strides);
     // Every point of a long row is there, even where its samples are not.
-    if (rows.dtype == DType::kC64) rows.origin = rows.hop = 0, rows.length = rows.end;
+    if (rows.dtype == DType::kC64) {
+      rows.origin = rows.hop = rows.begin = 0;
+      rows.length = rows.end = length_.points();
+    }
     return rows;
   }
 
@@ -112,20 +113,22 @@ class Launcher {
     Staging staging{in_array(role), in_scratch(role), filters_, examples_, plan_.examples_first};
     if (is_per_filter(role)) staging.examples = {.rank = 1, .first = 0, .count = 1};
     const int64_t rows = staging.filters.count * staging.examples.count;
-    if (length_.bins() == 1) {
-      return launch(kernels::convolve_copies, inward ? "convolve_gather" : "convolve_scatter",
-                    ceil_div(rows, kCopyRows) * ceil_div(use.slots, kCopySlots), staging);
-    }
-    // A tile is as square as it can be, so that both sides move whole sectors.
+    // A tile of columns is as square as it can be, so that both sides move whole sectors.
     const int log2_lanes = 8 - length_.log2_rest;
     const int64_t neighbours = std::min(std::abs(staging.array.stride), rows);
     const int log2_rows = std::min<int>(std::bit_width<uint64_t>(neighbours - 1),
-                                        (log2_lanes + 1) / 2 + knob("CONV_TILE", 0));
+                                        length_.has_column_passes() ? (log2_lanes + 1) / 2 : 5);
+    staging.log2_abreast = log2_rows;
+    if (!length_.has_column_passes()) {
+      return launch(kernels::convolve_copies, inward ? "convolve_gather" : "convolve_scatter",
+                    {ceil_div(rows, kCopyRows) * ceil_div(use.rows.end, kCopySlots), kThreads},
+                    staging);
+    }
     const int log2_columns = length_.log2_team + 4;
     launch(kernels::convolve_columns,
            inward ? "convolve_columns_forward" : "convolve_columns_inverse",
-           ceil_div(rows, 1 << log2_rows) << (log2_columns - log2_lanes + log2_rows),
-           ColumnPass{staging, length_.radix, length_.log2_rest, log2_columns, log2_rows, roots_});
+           {ceil_div(rows, 1 << log2_rows) << (log2_columns - log2_lanes + log2_rows), kThreads},
+           ColumnPass{staging, length_.radix, length_.log2_rest, log2_columns, roots_});
   }
 
   void convolve_rows() const {
@@ -134,20 +137,53 @@ class Launcher {
                  .examples = examples_,
                  .log2_team = length_.log2_team,
                  .bins = length_.bins(),
+                 .log2_cluster = std::countr_zero<unsigned>(plan_.cluster),
                  .slices = static_cast<int>(ceil_div(examples_.count, slice_length)),
                  .slice_length = slice_length,
                  .has_output = plan_.uses[kOutput].buffer != nullptr,
                  .twiddles = twiddles_};
-    for (const Role role : {kFilter, kInput, kOutput, kPrimal, kSum}) {
+    for (const Role role : kAllRoles) {
       const Use& use = plan_.uses[role];
       if (use.buffer) pass.rows[role] = use.pitch > 0 ? in_scratch(role) : in_array(role);
     }
     if (plan_.terms_offset) pass.rows[kSum] = in_scratch(kSum, *plan_.terms_offset, pass.slices, 1);
-    const bool backward = plan_.uses[kSum].buffer != nullptr;
-    const int64_t points = int64_t{length_.points()} * filters_.count * pass.slices;
-    launch(kernels::convolve_rows, backward ? "convolve_rows_backward" : "convolve_rows_forward",
-           ceil_div(points, kTilePoints), pass, row_pass_shared_bytes(backward));
+    plan_.kernel == RowKernel::kPanels ? launch_panels(pass) : launch_rows(pass);
     if (plan_.terms_offset) add_slices(pass.slices);
+  }
+
+  void launch_panels(const RowPass& rows) const {
+    const int panel_rows = kPanelTiles * kTilePoints / length_.points();
+    const int panels = filters_.count / panel_rows, blocks = runner_.sm_count;
+    // Four sectors make a cache line.
+    const int log2_abreast =
+        std::min(std::countr_zero<uint64_t>(plan_.adjacent_rows / panel_rows), 2);
+    const auto run = [&](std::string_view name, int examples) {
+      const int tasks = panels * examples;
+      // The starts are spread over most of one task's time, which pays only if there are several.
+      const int stagger_cycles = tasks >= 6 * blocks ? 3000 : 0;
+      launch(kernels::convolve_panels_sm90a, name,
+             {.grid = std::min(tasks, blocks),
+              .block = {kThreads, 2},
+              .shared_memory = kPanelSharedBytes},
+             PanelPass{rows, scratch_, tasks, log2_abreast, examples, stagger_cycles});
+    };
+    run("convolve_panel_spectra", 1);
+    run("convolve_panels", examples_.count);
+  }
+
+  void launch_rows(const RowPass& pass) const {
+    const bool is_plain = plan_.kernel == RowKernel::kContiguous;
+    const std::string stem = is_plain                                  ? "convolve_rows"
+                             : plan_.kernel == RowKernel::kLongCluster ? "convolve_long"
+                                                                       : "convolve_strided";
+    const int64_t points = int64_t{length_.points()} * filters_.count * pass.slices;
+    launch(is_plain ? kernels::convolve_rows : kernels::convolve_clusters_sm90a,
+           stem + (plan_.is_backward() ? "_backward" : "_forward"),
+           {.grid = ceil_div(points, plan_.cluster * kTilePoints) * plan_.cluster,
+            .block = kThreads,
+            .shared_memory = row_pass_shared_bytes(plan_.is_backward()),
+            .cluster = plan_.cluster},
+           pass);
   }
 
   void add_slices(int slices) const {
@@ -156,11 +192,12 @@ class Launcher {
     const SumPass pass{.terms = reinterpret_cast<float*>(scratch_ + *plan_.terms_offset),
                        .totals = reinterpret_cast<float*>(scratch_ + sum.scratch_offset),
                        .slices = slices,
-                       .width = length_.bins() > 1 ? pitch : sum.slots,
+                       .width = length_.has_column_passes() ? pitch : sum.rows.end,
                        .pitch = pitch,
+                       .log2_parts = std::min<int>(std::bit_width<unsigned>(slices / 8), 5),
                        .accumulate = examples_.first > 0};
     launch(kernels::convolve_copies, "convolve_sum",
-           filters_.count * ceil_div(pass.width, SumPass::kWidth), pass);
+           {filters_.count * ceil_div(pass.width, kThreads >> pass.log2_parts), kThreads}, pass);
   }
 
   gpu_fft::DeviceRunner& runner_;
@@ -183,15 +220,20 @@ void run_plan(gpu_fft::DeviceRunner& runner, const RealPlan& plan, const Buffers
 void run(const cuda::Stream& stream, cuda::Stage stage, const RealProblem& problem,
          const Buffers& buffers, Scratch scratch) {
   if (problem.rows() == 0 || problem.y.length == 0) return;
-  gpu_fft::run_stage(stream, stage, std::pair(problem, scratch.bytes), [&](auto& runner) {
-    if (assignments(problem)[0].is_zero()) {
-      return runner.zero(buffers.y, problem.rows() * problem.y.length * size_of(problem.y.dtype));
-    }
-    const auto plan = plan_real(problem, runner.sm_count, scratch.bytes);
-    require(plan.has_value(), "scratch has ", scratch.bytes, " bytes, but this convolution needs ",
-            least_scratch(problem));
-    run_plan(runner, *plan, buffers, scratch.data);
-  });
+  const bool is_aligned =
+      std::ranges::all_of(std::array{buffers.x, buffers.k, buffers.y, scratch.data},
+                          [](void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; });
+  gpu_fft::run_stage(
+      stream, stage, std::tuple(problem, scratch.bytes, is_aligned), [&](auto& runner) {
+        if (assignments(problem)[0].is_zero()) {
+          return runner.zero(buffers.y,
+                             problem.rows() * problem.y.length * size_of(problem.y.dtype));
+        }
+        const auto plan = plan_real(problem, stream.context().device(), scratch.bytes, is_aligned);
+        require(plan.has_value(), "scratch has ", scratch.bytes,
+                " bytes, but this convolution needs ", least_scratch(problem));
+        run_plan(runner, *plan, buffers, scratch.data);
+      });
 }
 
 }  // namespace jaxplug::convolution

@@ -9,14 +9,15 @@ namespace jaxplug::gpu_fft {
 namespace {
 
 // Long real rows in single precision have leaner passes of their own.
-std::optional<convolution::RealPlan> real_plan(Runner& runner, const ConvolveProblem& problem,
+std::optional<convolution::RealPlan> real_plan(DeviceRunner& runner, const ConvolveProblem& problem,
                                                int64_t scratch_bytes) {
   const bool suits = problem.precision == DType::kF32 && !problem.is_complex &&
                      problem.batch.size() <= convolution::kMaxBatchAxes &&
                      problem.rows() <= convolution::kMaxRows &&
                      takes_several_passes(runner, problem, scratch_bytes);
   if (!suits) return std::nullopt;
-  return plan_real(convolution::as_real_problem(problem), runner.sm_count, scratch_bytes);
+  return plan_real(convolution::as_real_problem(problem), runner.stream.context().device(),
+                   scratch_bytes, false);
 }
 
 }  // namespace

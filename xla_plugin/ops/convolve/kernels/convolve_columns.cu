@@ -11,18 +11,18 @@ namespace {
 class Columns {
  public:
   __device__ __forceinline__ Columns(const ColumnPass& pass, Value* tile)
-      : pass_(pass), tile_(tile), log2_width_(8 - pass.log2_rest - pass.log2_tile_rows) {
+      : pass_(pass), tile_(tile), log2_width_(8 - pass.log2_rest - pass.staging.log2_abreast) {
     // Blocks that run together read neighbouring memory.
     rows_ = pass.staging.filters.count * pass.staging.examples.count;
-    const bool strided = pass.log2_tile_rows > 0;
-    const uint32_t fast =
-        strided ? ((rows_ - 1) >> pass.log2_tile_rows) + 1 : 1 << (pass.log2_columns - log2_width_);
+    const bool strided = pass.staging.log2_abreast > 0;
+    const uint32_t fast = strided ? ((rows_ - 1) >> pass.staging.log2_abreast) + 1
+                                  : 1 << (pass.log2_columns - log2_width_);
     const int first = blockIdx.x % fast, second = blockIdx.x / fast;
-    first_row_ = (strided ? first : second) << pass.log2_tile_rows;
+    first_row_ = (strided ? first : second) << pass.staging.log2_abreast;
     first_column_ = (strided ? second : first) << log2_width_;
 
-    row_ = threadIdx.x & ((1 << pass.log2_tile_rows) - 1);
-    column_ = (threadIdx.x >> pass.log2_tile_rows) & ((1 << log2_width_) - 1);
+    row_ = threadIdx.x & ((1 << pass.staging.log2_abreast) - 1);
+    column_ = (threadIdx.x >> pass.staging.log2_abreast) & ((1 << log2_width_) - 1);
     point_ = threadIdx.x >> (8 - pass.log2_rest);
   }
 
@@ -50,11 +50,11 @@ class Columns {
   }
 
  private:
-  __device__ __forceinline__ Run samples() const {
+  __device__ __forceinline__ Run<int64_t> samples() const {
     const Rows& array = pass_.staging.array;
-    return Run(array, locate(pass_.staging, array, first_row_ + row_),
-               (point_ << pass_.log2_columns) + first_column_ + column_,
-               pass_.log2_columns + pass_.log2_rest);
+    return Run<int64_t>(array, locate(pass_.staging, array, first_row_ + row_),
+                        (point_ << pass_.log2_columns) + first_column_ + column_,
+                        pass_.log2_columns + pass_.log2_rest);
   }
 
   __device__ __forceinline__ Value* along_outer() const {
@@ -70,30 +70,21 @@ class Columns {
     if (kInverse) twiddle<true>(v);
     switch (pass_.radix) {
       case 9:
-        fold<9, kInverse>(v);
+        folded_butterfly<9, kInverse>(0, v);
         break;
       case 10:
-        fold<10, kInverse>(v);
+        folded_butterfly<10, kInverse>(0, v);
         break;
       case 12:
-        fold<12, kInverse>(v);
+        folded_butterfly<12, kInverse>(0, v);
         break;
       case 14:
-        fold<14, kInverse>(v);
+        folded_butterfly<14, kInverse>(0, v);
         break;
       default:
-        fold<16, kInverse>(v);
+        folded_butterfly<16, kInverse>(0, v);
     }
     if (!kInverse) twiddle<false>(v);
-  }
-
-  // A butterfly whose frequencies are a quarter lower.
-  template <int R, bool kInverse>
-  static __device__ __forceinline__ void fold(Value (&v)[16]) {
-    if (kInverse) butterfly_at<R, true>(0, v);
-#pragma unroll
-    for (int r = 1; r < R; ++r) v[r] = gpu_fft::rotate<4 * R>(v[r], kInverse ? r : 4 * R - r);
-    if (!kInverse) butterfly_at<R, false>(0, v);
   }
 
   template <bool kInverse>

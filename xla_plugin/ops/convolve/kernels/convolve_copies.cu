@@ -13,21 +13,23 @@ __device__ __forceinline__ void copy_tile(const Staging& staging) {
   const int first_slot = blockIdx.x / groups * kCopySlots;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
 
-  // In the array a lane takes a row, and in the scratch a warp does.
-  const Run strided(staging.array, locate(staging, staging.array, first_row + lane),
-                    first_slot + warp, 3);
+  // In the array eight threads take a row, and in the scratch a warp does.
+  const int abreast = 1 << staging.log2_abreast, rest = threadIdx.x >> staging.log2_abreast;
+  const int own_row = rest / kWarps * abreast + (threadIdx.x & (abreast - 1)), slot = rest % kWarps;
+  const Run<int64_t> strided(staging.array, locate(staging, staging.array, first_row + own_row),
+                             first_slot + slot, 3);
   const Row dense = locate(staging, staging.scratch, first_row + lane);
   const auto dense_run = [&](int row) {
     const Row taken{__shfl_sync(~0u, dense.offset, row), __shfl_sync(~0u, dense.begin, row),
                     __shfl_sync(~0u, dense.end, row)};
-    return Run(staging.scratch, taken, first_slot + lane, 5);
+    return Run<int64_t>(staging.scratch, taken, first_slot + lane, 5);
   };
   float across[kCopySlots / kWarps], along[kCopySlots / 32];
 
   if (kGather) {
     load(strided, staging.array.dtype, across);
 #pragma unroll
-    for (int i = 0; i < kCopySlots / kWarps; ++i) tile[lane][warp + i * kWarps] = across[i];
+    for (int i = 0; i < kCopySlots / kWarps; ++i) tile[own_row][slot + i * kWarps] = across[i];
     __syncthreads();
   }
 #pragma unroll
@@ -44,7 +46,7 @@ __device__ __forceinline__ void copy_tile(const Staging& staging) {
   if (!kGather) {
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kCopySlots / kWarps; ++i) across[i] = tile[lane][warp + i * kWarps];
+    for (int i = 0; i < kCopySlots / kWarps; ++i) across[i] = tile[own_row][slot + i * kWarps];
     store(strided, staging.array.dtype, across);
   }
 }
@@ -63,22 +65,24 @@ extern "C" __global__ void __launch_bounds__(kThreads, 5)
 
 // The order of the additions is fixed, so every run gives the same bits.
 extern "C" __global__ void convolve_sum(const __grid_constant__ SumPass pass) {
-  constexpr int kWidth = SumPass::kWidth, kHeight = SumPass::kHeight;
-  __shared__ float sums[kHeight][kWidth];
-  const uint32_t tiles = (pass.width - 1) / kWidth + 1;
+  __shared__ float sums[kThreads];
+  const int columns = kThreads >> pass.log2_parts;
+  const uint32_t tiles = (pass.width - 1) / columns + 1;
   const int64_t filter = blockIdx.x / tiles;
-  const int lane = threadIdx.x % kWidth, part = threadIdx.x / kWidth;
-  const int column = blockIdx.x % tiles * kWidth + lane;
+  const int part = threadIdx.x / columns;
+  const int column = blockIdx.x % tiles * columns + threadIdx.x % columns;
   const float* terms = pass.terms + filter * pass.slices * pass.pitch + column;
   float sum = 0;
   if (column < pass.width) {
-#pragma unroll 16
-    for (int s = part; s < pass.slices; s += kHeight) sum += terms[int64_t{s} * pass.pitch];
+#pragma unroll 8
+    for (int s = part; s < pass.slices; s += 1 << pass.log2_parts) {
+      sum += terms[int64_t{s} * pass.pitch];
+    }
   }
-  sums[part][lane] = sum;
+  sums[threadIdx.x] = sum;
   __syncthreads();
   if (part > 0 || column >= pass.width) return;
-  for (int other = 1; other < kHeight; ++other) sum += sums[other][lane];
+  for (int other = columns; other < kThreads; other += columns) sum += sums[threadIdx.x + other];
   float& total = pass.totals[filter * pass.pitch + column];
   total = pass.accumulate ? total + sum : sum;
 }

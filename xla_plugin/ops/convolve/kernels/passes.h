@@ -19,21 +19,40 @@ struct RowPass {
   Numbering filters, examples;
   int log2_team;  // A team of 16 to 256 threads holds 16 points each.
   int bins;       // Into how many such transforms a pass over columns has split a row.
+  int log2_cluster;
   int slices;
   int slice_length;
   bool has_output;
   const Value* twiddles;
 };
 
+// The blocks that a multiprocessor holds, if it has the shared memory.
+inline constexpr int kResidentForward = 3, kResidentBackward = 2;
+
 constexpr int row_pass_shared_bytes(bool is_backward) {
   return (kPaddedTilePoints + (is_backward ? 2 : 1) * kTilePoints + 8 * 16) * sizeof(Value);
 }
+
+// The same going forward, for panels of strided rows that one block holds at once.
+struct PanelPass {
+  RowPass rows;
+  void* spectra;
+  int tasks;         // Panels times examples.
+  int log2_abreast;  // The neighbouring panels that go through an example together.
+  gpu_fft::LongDivisor examples;
+  int stagger_cycles;  // Between the starts of one group of eight blocks and the next.
+};
+
+inline constexpr int kPanelTiles = 8;
+inline constexpr int kPanelSharedBytes =
+    2 * (kPaddedTilePoints + 8 * 16) * sizeof(Value) + kPanelTiles * kTilePoints * sizeof(float);
 
 // Moves rows between their array and the scratch. There they are dense, in the order of `row`.
 struct Staging {
   Rows array, scratch;
   Numbering filters, examples;
   bool examples_first;  // Whether neighbouring rows differ in their example, not in their filter.
+  int log2_abreast;     // The rows that neighbouring threads take, if the samples are strided.
 };
 
 // Copies tiles of rows whose samples are strided.
@@ -45,19 +64,17 @@ struct ColumnPass {
   int radix;
   int log2_rest;
   int log2_columns;
-  int log2_tile_rows;  // A tile takes the same columns of several rows if the samples are strided.
   const Value* roots;  // Of the order of four times a column's length.
 };
 
 // totals[f, i] = the sum over s of terms[f, s, i], added to what it holds if `accumulate`.
 struct SumPass {
-  static constexpr int kWidth = 32, kHeight = 8;
-
   const float* terms;
   float* totals;
   int slices;
   int width;  // Of the terms that are defined.
   int pitch;
+  int log2_parts;  // The threads that share one sum.
   bool accumulate;
 };
 

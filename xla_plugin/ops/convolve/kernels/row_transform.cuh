@@ -7,6 +7,35 @@
 
 namespace jaxplug::convolution {
 
+// Sixteen bins for each thread, which no other thread reads.
+struct Spectrum {
+  __device__ __forceinline__ void write(const Value (&v)[16], float scale = 1) {
+#pragma unroll
+    for (int i = 0; i < 16; i += 2) {
+      const Value a = v[i] * scale, b = v[i + 1] * scale;
+      pairs[i / 2][threadIdx.x] = {a.re, a.im, b.re, b.im};
+    }
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < 16; i += 2) {
+      const float4 pair = pairs[i / 2][threadIdx.x];
+      visit(i, Value{pair.x, pair.y});
+      visit(i + 1, Value{pair.z, pair.w});
+    }
+  }
+
+  float4 pairs[8][kThreads];
+};
+
+struct WholeBlock {
+  static __device__ __forceinline__ void synchronize() { __syncthreads(); }
+};
+
+// `Threads` are the 256 that share the tile.
+template <class Threads>
 class RowTransform {
  public:
   // The row is output `bin` of a pass over columns, whose twiddles are applied here: they only
@@ -27,18 +56,19 @@ class RowTransform {
       low_[i + 1] = low_[0] * load_constant(pass.twiddles + i * team + member);
       high_[i] = load_constant(pass.twiddles + (i + 3) * team + member);
     }
-    __syncthreads();
+    Threads::synchronize();
   }
 
-  // A thread starts with points member + r * team. Unless the last call was `inverse`, others may
-  // still be reading the tile.
-  __device__ __forceinline__ void forward(Value (&v)[16], bool follows_inverse) const {
-    weigh<false>(v);
+  // A thread starts with points member + r * team. The tile is free if no other thread may still
+  // read this one's places in it, as after `inverse`.
+  template <bool kIsReal = false>
+  __device__ __forceinline__ void forward(Value (&v)[16], bool tile_is_free) const {
+    weigh<false, kIsReal>(v);
     gpu_fft::butterfly(v);
     twiddle<false>(v);
-    if (!follows_inverse) __syncthreads();
+    if (!tile_is_free) Threads::synchronize();
     write_tile<kOuterStride>(along_outer(), v);
-    __syncthreads();
+    Threads::synchronize();
     middle_stage<false>();
     __syncwarp();
     read_tile<1>(along_inner(), v);
@@ -50,7 +80,7 @@ class RowTransform {
     write_tile<1>(along_inner(), v);
     __syncwarp();
     middle_stage<true>();
-    __syncthreads();
+    Threads::synchronize();
     read_tile<kOuterStride>(along_outer(), v);
     twiddle<true>(v);
     gpu_fft::inverse_butterfly(v);
@@ -68,13 +98,16 @@ class RowTransform {
     return tile_ + tile_index(0, threadIdx.x, 0);
   }
 
-  template <bool kInverse>
+  template <bool kInverse, bool kIsReal = false>
   __device__ __forceinline__ void weigh(Value (&v)[16]) const {
+    const auto times = [](Value point, Value weight) {
+      return kIsReal ? weight * point.re : convolution::times<kInverse>(point, weight);
+    };
 #pragma unroll
     for (int r = 0; r < 16; r += 2) {
       const float4 pair = reinterpret_cast<const float4*>(weights_)[r / 2];
-      if (r > 0) v[r] = times<kInverse>(v[r], {pair.x, pair.y});
-      v[r + 1] = times<kInverse>(v[r + 1], {pair.z, pair.w});
+      if (r > 0) v[r] = times(v[r], {pair.x, pair.y});
+      v[r + 1] = times(v[r + 1], {pair.z, pair.w});
     }
   }
 

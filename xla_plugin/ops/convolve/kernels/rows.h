@@ -47,6 +47,7 @@ enum Role {
   kSum,     // The filter's gradient. Its examples are the slices.
   kRoles
 };
+inline constexpr Role kAllRoles[] = {kFilter, kInput, kOutput, kPrimal, kSum};
 
 struct Row {
   int64_t offset;

@@ -1,4 +1,4 @@
-// Finds rows in memory, and reads and writes their samples in the array's own type.
+// Reads and writes the samples of rows in their array's own type.
 #pragma once
 
 #include <type_traits>
@@ -16,16 +16,18 @@ __device__ __forceinline__ Row locate(const Staging& staging, const Rows& rows, 
                 staging.examples_first ? first : second, exists);
 }
 
-// Up to 32 evenly spaced slots of a row.
+// Up to 32 evenly spaced slots of a row. With a Step of int, an address takes one instruction.
+template <class Step>
 struct Run {
   char* address;
-  int64_t step;   // In bytes.
+  Step step;      // In bytes.
   uint32_t mask;  // Of those that are in memory.
 
   __device__ __forceinline__ Run(const Rows& rows, Row row, int slot, int log2_spacing) {
-    const int log2_size = rows.dtype == DType::kF32 ? 2 : 1;
-    address = static_cast<char*>(rows.data) + ((row.offset + slot * rows.stride) << log2_size);
-    step = rows.stride << (log2_spacing + log2_size);
+    const int log2_size = rows.dtype == DType::kF32 ? 2 : rows.dtype == DType::kC64 ? 3 : 1;
+    const Step stride = rows.stride;
+    address = static_cast<char*>(rows.data) + ((row.offset + int64_t{slot} * stride) << log2_size);
+    step = stride << (log2_spacing + log2_size);
     const auto below = [&](int limit) {
       const int count = max(0, ((limit - slot - 1) >> log2_spacing) + 1);
       return __funnelshift_lc(~0u, 0u, count);
@@ -41,32 +43,72 @@ struct Run {
 
   __device__ __forceinline__ Run after(int count) const {
     Run run = *this;
-    run.address += count * step;
+    run.address += int64_t{count} * step;
     run.mask >>= count;
     return run;
   }
 
-  // Calls visit(i, sample) for each of the first N that is in memory.
-  template <int N, class Stored, class Visit>
-  __device__ __forceinline__ void for_each(Visit visit) const {
-    char* next = address;
-    __builtin_assume(__isGlobal(next));
+  template <class Stored>
+  __device__ __forceinline__ Stored& at(int i) const {
+    Stored* sample = reinterpret_cast<Stored*>(address + int64_t{i} * step);
+    __builtin_assume(__isGlobal(sample));
+    return *sample;
+  }
+
+  // The row kernels leave so little L1 cache that samples would push the twiddles out of it.
+  template <class Stored>
+  __device__ __forceinline__ Stored get(int i) const {
+    return std::is_same_v<Step, int> ? __ldcg(&at<Stored>(i)) : at<Stored>(i);
+  }
+
+  // The first N, of which those that are not in memory are zero.
+  template <class Stored, class Held, int N>
+  __device__ __forceinline__ void read(Held (&values)[N]) const {
+    if (is_whole<N>()) {
 #pragma unroll
-    for (int i = 0; i < N; ++i, next += step) {
-      if (mask >> i & 1) visit(i, *reinterpret_cast<Stored*>(next));
+      for (int i = 0; i < N; ++i) values[i] = get<Stored>(i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) values[i] = mask >> i & 1 ? get<Stored>(i) : Stored{};
     }
+  }
+
+  template <class Stored, int N, class Get>
+  __device__ __forceinline__ void write(Get get) const {
+    if (is_whole<N>()) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) at<Stored>(i) = get(i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (mask >> i & 1) at<Stored>(i) = get(i);
+      }
+    }
+  }
+
+  // Eight neighbouring threads, which read the same sectors, bring the first 16 into the L2 cache.
+  __device__ __forceinline__ void prefetch() const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int i = threadIdx.x % 8 + 8 * half;
+      if (mask >> i & 1)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(address + int64_t{i} * step));
+    }
+  }
+
+ private:
+  // Only the row kernels have too much arithmetic to spare some for the mask.
+  template <int N>
+  __device__ __forceinline__ bool is_whole() const {
+    return std::is_same_v<Step, int> && mask == ~0u >> (32 - N);
   }
 };
 
-template <int N>
-__device__ __forceinline__ void load(Run run, DType dtype, float (&samples)[N]) {
-  if (dtype == DType::kF32) {
-#pragma unroll
-    for (float& sample : samples) sample = 0;
-    return run.for_each<N, float>([&](int i, float stored) { samples[i] = stored; });
-  }
-  uint32_t bits[N] = {};
-  run.for_each<N, uint16_t>([&](int i, uint16_t stored) { bits[i] = stored; });
+template <class Step, int N>
+__device__ __forceinline__ void load(Run<Step> run, DType dtype, float (&samples)[N]) {
+  if (dtype == DType::kF32) return run.template read<float>(samples);
+  uint32_t bits[N];
+  run.template read<uint16_t>(bits);
   if (dtype == DType::kBF16) {
 #pragma unroll
     for (int i = 0; i < N; ++i) samples[i] = __uint_as_float(bits[i] << 16);
@@ -78,11 +120,9 @@ __device__ __forceinline__ void load(Run run, DType dtype, float (&samples)[N]) 
   }
 }
 
-template <int N>
-__device__ __forceinline__ void store(Run run, DType dtype, const float (&samples)[N]) {
-  if (dtype == DType::kF32) {
-    return run.for_each<N, float>([&](int i, float& stored) { stored = samples[i]; });
-  }
+template <class Step, int N>
+__device__ __forceinline__ void store(Run<Step> run, DType dtype, const float (&samples)[N]) {
+  if (dtype == DType::kF32) return run.template write<float, N>([&](int i) { return samples[i]; });
   uint32_t pairs[N / 2];
   if (dtype == DType::kBF16) {
 #pragma unroll
@@ -99,26 +139,47 @@ __device__ __forceinline__ void store(Run run, DType dtype, const float (&sample
                    : "f"(samples[i + 1]), "f"(samples[i]));
     }
   }
-  run.for_each<N, uint16_t>([&](int i, uint16_t& stored) { stored = pairs[i / 2] >> i % 2 * 16; });
+  run.template write<uint16_t, N>([&](int i) { return pairs[i / 2] >> i % 2 * 16; });
 }
 
-// The first `count` points of v, from a run of their real parts and then their imaginary parts.
-// The latter are often all padding.
-__device__ __forceinline__ void load_points(Run run, int count, DType dtype, Value (&v)[16]) {
+// The first `count` points of v, from a run of their real parts and then their imaginary parts,
+// which are often all padding. Complex numbers are all there or all missing.
+template <class Step>
+__device__ __forceinline__ void load_points(Run<Step> run, int count, DType dtype, Value (&v)[16]) {
+  if (std::is_same_v<Step, int> && dtype == DType::kC64) {
+    if (run.mask == 0) {
+#pragma unroll
+      for (Value& point : v) point = {};
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const float2 point = run.template get<float2>(i);
+      v[i] = {point.x, point.y};
+    }
+    return;
+  }
   float real[16], imaginary[16] = {};
   load(run.first(count), dtype, real);
-  if (const Run rest = run.after(count); rest.mask) load(rest.first(count), dtype, imaginary);
+  if (const auto rest = run.after(count); rest.mask) load(rest.first(count), dtype, imaginary);
 #pragma unroll
   for (int i = 0; i < 16; ++i) v[i] = {real[i], imaginary[i]};
 }
 
-__device__ __forceinline__ void store_points(Run run, int count, DType dtype,
+template <class Step>
+__device__ __forceinline__ void store_points(Run<Step> run, int count, DType dtype,
                                              const Value (&v)[16]) {
+  if (std::is_same_v<Step, int> && dtype == DType::kC64) {
+    if (run.mask == 0) return;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) run.template at<Value>(i) = v[i];
+    return;
+  }
   float real[16], imaginary[16];
 #pragma unroll
   for (int i = 0; i < 16; ++i) real[i] = v[i].re, imaginary[i] = v[i].im;
   store(run.first(count), dtype, real);
-  if (const Run rest = run.after(count); rest.mask) store(rest.first(count), dtype, imaginary);
+  if (const auto rest = run.after(count); rest.mask) store(rest.first(count), dtype, imaginary);
 }
 
 }  // namespace jaxplug::convolution

@@ -39,15 +39,27 @@ __device__ __forceinline__ Value load_constant(const Value* address) {
   return {value.x, value.y};
 }
 
-// Transforms the R points from v[first] on.
-template <int R, bool kInverse>
+// Transforms R points from v[first] on.
+template <int R, bool kInverse, int kStride = 1>
 __device__ __forceinline__ void butterfly_at(int first, Value (&v)[16]) {
   Value part[R];
 #pragma unroll
-  for (int r = 0; r < R; ++r) part[r] = v[first + r];
+  for (int r = 0; r < R; ++r) part[r] = v[first + r * kStride];
   gpu_fft::butterfly(part);
 #pragma unroll
-  for (int r = 0; r < R; ++r) v[first + r] = part[kInverse ? (R - r) % R : r];
+  for (int r = 0; r < R; ++r) v[first + r * kStride] = part[kInverse ? (R - r) % R : r];
+}
+
+// The same at frequencies that are a quarter of a bin lower.
+template <int R, bool kInverse, int kStride = 1>
+__device__ __forceinline__ void folded_butterfly(int first, Value (&v)[16]) {
+  if (kInverse) butterfly_at<R, true, kStride>(first, v);
+#pragma unroll
+  for (int r = 1; r < R; ++r) {
+    Value& point = v[first + r * kStride];
+    point = gpu_fft::rotate<4 * R>(point, kInverse ? r : 4 * R - r);
+  }
+  if (!kInverse) butterfly_at<R, false, kStride>(first, v);
 }
 
 template <int R, bool kInverse>
