@@ -123,17 +123,20 @@ def test_random_planes(gpu):
 
 @pytest.mark.parametrize("name", ["fftn", "rfftn", "irfftn"])
 def test_planes_in_a_cluster(name):
-    cases = [planes(name, 64, 128, outer=2), planes(name, 48, 72, outer=2, real=np.float64)]
-    check(TINY_HOPPER, cases)
+    check(TINY_HOPPER, [planes(name, 64, 128, outer=2)])
+    double = planes(name, 128, 256, outer=2, real=np.float64)
+    check(Gpu(sm_count=8), [double, planes(name, 320, 200, outer=2)])
 
 
 def test_unrolled_kernels():
-    """A large GPU takes these for small arrays."""
-    cases = [line("ifft", 2**bits, inner=5) for bits in range(6, 13)]
-    cases += [line("irfft", 2**bits, outer=3) for bits in range(7, 11)]
-    cases += [planes(name, n, n) for name in ("ifftn", "rfftn") for n in (64, 128)]
-    check(H100, cases)
-    check(Gpu(sm_count=1), [planes(name, 256, 256) for name in ("ifftn", "rfftn", "irfftn")])
+    """Small arrays go line by line on a large GPU, and plane by plane on a small one."""
+    cases = [line("ifft", 2**bits, inner=7) for bits in range(6, 13)]
+    check(H100, cases + [line("irfft", 2**bits, outer=3) for bits in range(7, 11)])
+    cases = [planes(name, n, n) for name in ("ifftn", "rfftn") for n in (64, 128)]
+    check(Gpu(sm_count=1), [*cases, line("ifft", 2048, outer=8)])
+    check(
+        Gpu(sm_count=8), [planes(name, 256, 256, outer=2) for name in ("ifftn", "rfftn", "irfftn")]
+    )
 
 
 def test_the_spectrum_of_large_real_planes_is_padded():
@@ -143,8 +146,9 @@ def test_the_spectrum_of_large_real_planes_is_padded():
 @pytest.mark.parametrize(
     "shape", [(3, 5, 243), (4, 6, 35), (2, 3, 3), (5, 2, 11 * 13), (2, 7, 525)]
 )
-def test_real_rows_of_odd_length_pair_only_within_their_plane(shape):
-    x = signal(shape, np.float32)
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_real_rows_of_odd_length_pair_only_within_their_plane(shape, real):
+    x = signal(shape, real)
     x[1] = np.nan
     result = np.asarray(on_simulated_gpu(jp.fft.rfft2, x)(x))
     assert np.isnan(result[1]).all()

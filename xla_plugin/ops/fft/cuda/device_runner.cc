@@ -67,11 +67,12 @@ const cuda::Function& find_function(cuda::Context& context, const Launch& launch
 
 const cuda::EmbeddedBinary& find_binary(const PlaneLaunch& launch) {
   if (launch.unrolled != nullptr) return kernels::fft_unrolled_sm90a;
-  if (launch.paired) return kernels::fft_plane_paired;
   const bool alone = launch.cluster == 1;
   if (launch.precision == DType::kF64) {
+    if (launch.paired) return kernels::fft_plane_paired_double;
     return alone ? kernels::fft_plane_double : kernels::fft_plane_double_sm90a;
   }
+  if (launch.paired) return kernels::fft_plane_paired;
   if (launch.wide) return alone ? kernels::fft_plane_wide : kernels::fft_plane_wide_sm90a;
   return alone ? kernels::fft_plane : kernels::fft_plane_sm90a;
 }

@@ -10,6 +10,9 @@
 namespace jaxplug::gpu_fft {
 namespace {
 
+// Estimates err more for whole planes than for rows or columns.
+constexpr double kMargin = 1.1;
+
 // Some planes, and how to transform them, if the plane kernel can.
 struct PlannedPass {
   PlannedPass(const Runner& runner, std::optional<Planes> given) {
@@ -46,13 +49,13 @@ class FftnPlan {
                             are_aligned(x, y_, problem_.precision) &&
                             are_aligned(scratch_.data, y_, problem_.precision);
     const PlannedPass whole(runner_, has_planes ? whole_planes() : std::nullopt);
-    const double gain = whole ? time_of_two_passes() / whole.plan->time : 0;
-    if (prefers_cufft(gain) && runner_.try_cufft(problem_, x, y_, scratch_)) return;
+    const double time = whole ? whole.plan->time : INFINITY;
+    if (prefers_cufft(time) && runner_.try_cufft(problem_, x, y_, scratch_)) return;
 
     const size_t first_of_planes = to_real_ ? steps_.size() - 2 : 0;
     for (size_t s = 0; s < steps_.size(); x = sink_of(s++)) {
       const bool at_planes = has_planes && s == first_of_planes;
-      if (at_planes && gain > 1) {
+      if (at_planes && whole && kMargin * time < time_of_two_passes()) {
         launch(whole, x, sink_of(++s), rows_.scale * columns_.scale);
       } else if (at_planes && try_aligned_spectrum(x)) {
         ++s;
@@ -87,10 +90,11 @@ class FftnPlan {
     return across && down ? across.plan->time + down.plan->time : INFINITY;
   }
 
-  // Whether the transform leaves nothing to fuse, and taking planes whole would gain too little.
-  // cuFFT's kernels start sooner than ours, and are as fast on short columns of whole cache lines.
-  bool prefers_cufft(double gain) const {
-    constexpr int64_t kMaxLength = 1024, kSmallBytes = 24 << 20;
+  // Whether the transform leaves nothing to fuse, and planes taken whole in this time would gain
+  // too little. cuFFT's kernels start sooner than ours, and keep up with memory on most short
+  // columns.
+  bool prefers_cufft(double time_of_whole_planes) const {
+    constexpr int64_t kMaxLength = 1024;
     const std::vector<int64_t>& lengths = problem_.lengths;
     if (to_real_ || problem_.scale != 1 || problem_.inner != 1 || lengths.size() > 3) return false;
     const bool from_real = problem_.kind == FftKind::kRealToComplex;
@@ -102,8 +106,14 @@ class FftnPlan {
       return n > 1 && n <= kMaxLength && has_cufft_butterflies(n);
     };
     if (!std::ranges::all_of(lengths, suits)) return false;
-    if (rows_.outer * rows_.output_length * element_bytes() <= kSmallBytes) return gain < 1.3;
-    return gain < 1.05 && lengths.size() == 2 && !from_real;
+
+    // Its two passes, in microseconds on the GPU of our estimates.
+    const double megabytes = 1e-6 * rows_.outer * rows_.output_length * element_bytes();
+    const bool is_cached = megabytes < 24;
+    const double time = 2 * (1.6 + megabytes * (is_cached ? 0.48 : megabytes < 48 ? 0.6 : 0.72));
+    if (kMargin * time_of_whole_planes < time) return false;
+    // Ours are faster on the long strides of a third axis, and on the misaligned rows of bins.
+    return is_cached || (from_real ? rows_.n % 2 != 0 : lengths.size() == 2);
   }
 
   // Columns are slow to write where rows begin inside a sector, as most rows of bins do. With
@@ -123,9 +133,8 @@ class FftnPlan {
   }
 
   bool try_paired_rows(const void* x) const {
-    const bool suits =
-        problem_.kind == FftKind::kRealToComplex && problem_.precision == DType::kF32;
-    if (!suits || rows_.n % 2 == 0 || columns_.n == 1) return false;
+    const bool from_real = problem_.kind == FftKind::kRealToComplex;
+    if (!from_real || rows_.n % 2 == 0 || columns_.n == 1) return false;
     const PlannedPass pairs(runner_, Planes{.kind = problem_.kind,
                                             .precision = problem_.precision,
                                             .across = true,

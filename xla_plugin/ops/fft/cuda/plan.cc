@@ -8,7 +8,6 @@
 #include "xla_plugin/ops/fft/cuda/planes.h"
 
 namespace jaxplug::gpu_fft {
-bool use_planes = true;  // KNOB
 namespace {
 
 // Past any signal, so that a kSplit signal with this gap has no imaginary parts.
@@ -182,12 +181,21 @@ bool prefers_cufft(const Runner& runner, const FftProblem& problem) {
 
 bool try_plane_kernel(Runner& runner, const FftProblem& problem, const void* x, void* y) {
   const std::optional<Planes> planes = as_planes(problem);
-  if (!use_planes || !planes || !are_aligned(x, y, problem.precision)) return false;
+  if (!planes || !are_aligned(x, y, problem.precision)) return false;
+  // It would write the bins of short rows in pieces of under a sector or two.
+  if (problem.kind == FftKind::kRealToComplex && problem.n < 256) return false;
   const auto plan = plan_planes(runner, *planes);
   if (!plan) return false;
-  // Columns so long that a tile holds under a sector of them are faster in two passes.
-  const int64_t sector = std::min(planes->columns, 32 / complex_bytes(problem.precision));
-  if (problem.n > kMaxColumn && plan->layout.tiling.width < sector) return false;
+  // Columns are faster in two passes if they are very long, or a tile holds under a sector of them.
+  constexpr int64_t kMaxColumnBytes = 160 << 10;
+  const int64_t element = complex_bytes(problem.precision), width = plan->layout.tiling.width;
+  const bool is_narrow = width * element < 32 || problem.n * element > kMaxColumnBytes;
+  if (problem.n > kMaxColumn && width < planes->columns && is_narrow) return false;
+  // A few long rows are faster in a cluster each.
+  const bool are_few = planes->across && 2 * planes->count < runner.sm_count;
+  const bool suits_cluster =
+      runner.has_clusters && problem.precision == DType::kF32 && cluster_size(planes->columns) > 0;
+  if (are_few && suits_cluster) return false;
   transform_planes(runner, *planes, plan->layout, x, y, problem.inverse, problem.scale);
   return true;
 }

@@ -11,6 +11,7 @@ namespace jaxplug::gpu_fft {
 namespace {
 
 constexpr int kWarp = 32;
+constexpr int kGroupSize = 16;  // The multiprocessors that a cluster may spread over.
 constexpr int kSectorBytes = 32, kLineBytes = 128;
 constexpr int kReservedBytes = 1 << 10;  // Of shared memory, for each block.
 
@@ -121,7 +122,9 @@ double estimate_time(const Runner& gpu, const Planes& planes, const PlaneTiling&
   const double blocks = 1.0 * tiling.cluster * ceil_div(planes.count, tiling.planes) *
                         ceil_div(planes.columns, tiling.width);
   const double each_sm = std::ceil(blocks / (gpu.sm_count * (tiling.cluster > 2 ? 0.91 : 1)));
-  const double resident = std::min<double>(each_sm, occupancy(gpu, planes, tiling).blocks);
+  const int places =
+      occupancy(gpu, planes, tiling).blocks * kGroupSize / tiling.cluster * tiling.cluster;
+  const double resident = std::min(each_sm, 1.0 * places / kGroupSize);
 
   // Loads wait in the L1 cache, which has what shared memory leaves. Short runs cost less where the
   // same block takes their neighbours.
@@ -140,8 +143,9 @@ double estimate_time(const Runner& gpu, const Planes& planes, const PlaneTiling&
   const double busy = each_sm * std::hypot(1.17 * stages.issue, shared);
   double cycles = std::hypot(busy, blocks / gpu.sm_count * memory, serial);
   // A block's place stays empty until its successor starts, and a cluster's until all of its are.
-  if (waves > 1 && resident == 1) cycles *= in_cluster ? 1.3 : 1.06;
-  if (waves > 1 && in_cluster && tiling.threads > 256) cycles *= 1.06;
+  if (waves > 1 && resident <= 1) cycles *= in_cluster ? 1.2 : 1.06;
+  if (waves > 1 && in_cluster && resident <= 2) cycles *= 1.1;
+  if (waves > 1 && in_cluster && (tiling.threads < 96 || tiling.threads > 256)) cycles *= 1.05;
   return 1.45 + (cycles + 0.45 * stages.latency) / 1750;
 }
 
@@ -153,7 +157,7 @@ int prefetch_distance(const Runner& gpu, const Planes& planes, const PlaneTiling
   // It would fetch much of its neighbours' too, which the cache cannot keep until they run.
   const bool misaligned = planes.source_pitch * element % kSectorBytes != 0;
   if (tiling.width < planes.columns && misaligned && tiling.width * element < kLineBytes) return 0;
-  return std::max(1, occupancy(gpu, planes, tiling).blocks * gpu.sm_count / 2 / tiling.cluster);
+  return std::max(1, occupancy(gpu, planes, tiling).blocks * gpu.sm_count * 2 / 5 / tiling.cluster);
 }
 
 }  // namespace jaxplug::gpu_fft

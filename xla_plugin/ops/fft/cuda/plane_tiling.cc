@@ -1,10 +1,9 @@
 #include "xla_plugin/ops/fft/cuda/plane_tiling.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <map>
 #include <mutex>
+#include <set>
 #include <span>
 #include <tuple>
 
@@ -63,12 +62,11 @@ int max_cluster(const Runner& gpu) {
 class Search {
  public:
   Search(const Runner& gpu, const Planes& planes) : gpu_(gpu), planes_(planes) {
-    if (planes.paired_rows > 0) {
-      for (bool wide : {false, true}) try_radices(PairedPlane::kValues, wide);
-      return;
-    }
-    try_radices(NarrowPlane::kValues, false);
-    if (planes.precision == DType::kF32) try_radices(WidePlane::kValues, true);
+    using List = std::span<const int>;
+    const bool paired = planes.paired_rows > 0;
+    try_radices(paired ? List(NarrowPairs::kValues) : NarrowPlane::kValues, false);
+    if (planes.precision != DType::kF32) return;
+    try_radices(paired ? List(WidePairs::kValues) : WidePlane::kValues, true);
   }
 
   std::vector<std::pair<double, PlaneTiling>> found;
@@ -88,21 +86,18 @@ class Search {
   }
 
   void try_orders(PlaneTiling tiling) {
-    const int count = tiling.down.size();
-    const bool complex = !planes_.is_real();
-    const bool short_rows = planes_.across && planes_.down && planes_.columns <= 32;
-    for (tiling.leading = 0; tiling.leading <= count; ++tiling.leading) {
-      const bool all = tiling.leading == count, none = tiling.leading == 0;
-      const bool allowed = complex
-                               ? all || (planes_.across && (none || tiling.leading == count - 1))
-                           : planes_.kind == FftKind::kRealToComplex ? none
-                                                                     : all;
-      if (!allowed) continue;
+    // Real rows are transformed at the real end. Complex ones may also go before the last stage
+    // down, so that both ends move whole rows.
+    const int all = tiling.down.size();
+    std::set<int> orders{planes_.kind == FftKind::kRealToComplex ? 0 : all};
+    if (!planes_.is_real() && planes_.down && planes_.across) orders.insert({0, all - 1});
+    const bool wants_copy = planes_.across ? planes_.down && planes_.columns <= 32 : all == 1;
+    for (int leading : orders) {
+      tiling.leading = leading;
       tiling.copies = false;
-      if (count + tiling.across.size() + !complex > 1) try_tiles(tiling);
+      if (all + tiling.across.size() + planes_.is_real() > 1) try_tiles(tiling);
       tiling.copies = true;
-      if ((short_rows && (all || !complex)) || (!planes_.across && count == 1 && all))
-        try_tiles(tiling);
+      if (wants_copy && (leading == all || planes_.is_real())) try_tiles(tiling);
     }
   }
 
@@ -128,7 +123,9 @@ class Search {
   }
 
   void try_clusters(PlaneTiling tiling) {
-    const bool may_share = planes_.down && !tiling.copies && tiling.planes == 1;
+    // Columns on their own need a cluster only if a block cannot hold whole cache lines of them.
+    const bool is_large = planes_.across || (planes_.rows > 384 && tiling.width <= 32);
+    const bool may_share = planes_.down && is_large && !tiling.copies && tiling.planes == 1;
     const int radix = !may_share           ? 1
                       : tiling.leading > 0 ? tiling.down.front()
                                            : tiling.down.back();
@@ -179,12 +176,6 @@ std::shared_ptr<const PlanePlan> make_plan(const Runner& gpu, const Planes& plan
 }
 
 }  // namespace
-
-std::vector<std::pair<double, PlaneTiling>> rank_tilings(const Runner& gpu, const Planes& planes) {
-  auto found = Search(gpu, planes).found;
-  std::ranges::stable_sort(found, {}, &std::pair<double, PlaneTiling>::first);
-  return found;
-}
 
 std::shared_ptr<const PlanePlan> plan_planes(const Runner& gpu, const Planes& planes) {
   constexpr size_t kMaxPlans = 1024;

@@ -17,7 +17,4 @@ struct PlanePlan {
 // cached.
 std::shared_ptr<const PlanePlan> plan_planes(const Runner& gpu, const Planes& planes);
 
-// KNOB
-std::vector<std::pair<double, PlaneTiling>> rank_tilings(const Runner& gpu, const Planes& planes);
-
 }  // namespace jaxplug::gpu_fft

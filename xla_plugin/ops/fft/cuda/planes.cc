@@ -3,7 +3,6 @@
 #include "xla_plugin/ops/fft/cuda/plane_cost.h"
 
 namespace jaxplug::gpu_fft {
-
 namespace {
 
 // An inverse conjugates both ends, unless they are real.

@@ -1,5 +1,5 @@
 // Complex numbers and integer division for the FFT kernels.
-// The headers in this folder also compile for the host, where tests run the kernels' own logic.
+// The planners use them too, so they also compile for the host.
 #pragma once
 
 #include <cmath>

@@ -24,7 +24,8 @@ inline constexpr int kPairsEach = 8;
 
 using NarrowPlane = Radices<16, 8, 4, 2, 12, 10, 15, 14, 9, 6, 7, 5, 3, 13, 11>;
 using WidePlane = Radices<32, 16, 8, 25, 24, 20, 18, 12, 10>;
-using PairedPlane = Radices<27, 25, 21, 15, 9, 7, 5, 3, 13, 11>;
+using NarrowPairs = Radices<15, 9, 7, 5, 3, 13, 11>;
+using WidePairs = Radices<27, 25, 21, 15, 9, 7, 5, 3, 13, 11>;
 
 // What a kernel is compiled for. One for a cluster also runs alone.
 enum class PlaneMode { kAlone, kInCluster, kPaired };
