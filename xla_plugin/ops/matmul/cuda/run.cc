@@ -114,7 +114,7 @@ void launch_few_rows(const cuda::Stream& stream, const Problem& p, const Tiling&
   const int stage_bytes = few_rows_stage_bytes(tiling.tile_m, p.b_type());
   const bool shares = few_rows_blocks_per_sm(p, tiling, stream.context().device().sm_count) > 1;
   const int bytes = shares ? kSharedBytes / 2 - 512 : kSharedBytes;
-  const uint32_t stages = std::min((bytes - fixed_bytes) / stage_bytes, kMaxFewRowsStages);
+  const uint32_t stages = std::min((bytes - fixed_bytes) / stage_bytes, 8);
   const FewRowsParameters parameters{
       .m = static_cast<int32_t>(p.m),
       .n = static_cast<int32_t>(p.n),

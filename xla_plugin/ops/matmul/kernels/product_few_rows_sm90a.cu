@@ -33,18 +33,20 @@ class FewRows {
         k_end_(min(p.k - k_begin_, p.split_length) + k_begin_) {}
 
   __device__ void run(const TensorMap& a, const TensorMap& b) {
-    const bool is_loader = uniform(threadIdx.x / kWarpSize) == kWarps;
-    const bool is_split = cluster_size() > 1;
-    if (is_loader) {
-      if (elect_one()) {
-        prefetch_descriptor(&b);
-        prefetch_descriptor(&a);
+    const int warp = uniform(threadIdx.x / kWarpSize);
+    const bool is_loader = warp == kWarps, is_split = cluster_size() > 1;
+    if (is_loader && elect_one()) {
+      prefetch_descriptor(&b);
+      prefetch_descriptor(&a);
+    }
+    // A warp sets up one barrier at a time, so the warps take a share each.
+    if (!is_loader && elect_one()) {
+#pragma unroll
+      for (int i = 0; i < 8; i += kWarps) {
+        shared_.full[warp + i].init(1);
+        shared_.empty[warp + i].init(kWarps);
       }
-      if (lane_index() < kMaxFewRowsStages) {
-        shared_.full[lane_index()].init(1);
-        shared_.empty[lane_index()].init(kWarps);
-        fence_barrier_init();
-      }
+      fence_barrier_init();
     }
     __syncthreads();
     if (is_split) cluster_arrive_relaxed();
@@ -212,7 +214,7 @@ class FewRows {
     const int column = column_ + offset;
     if (column >= p_.n) return;
     const int64_t bias_row = p_.epilogue.bias_batch.entry(blockIdx.z);
-#pragma unroll 2
+#pragma unroll 1
     for (int first = threadIdx.x / kThreadsPerRow * blocks; first + cluster_rank() < rows_;
          first += kFewRowsThreads / kThreadsPerRow * blocks) {
       float sums[kMergeWidth] = {};
