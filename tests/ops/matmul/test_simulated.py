@@ -84,7 +84,7 @@ def check_dense(m, n, k, tiles, layout="nn", dtype=BF16, result=None, relu=True,
         case("warpgroups take turns", (136, 8, 320), tiling(256, (2, 1))),
         case("last tile at once", (136, 264, 72), tiling(256, (2, 1)), relu=False),
         case("added at once", (8, 584, 8), tiling(256), relu=False, add=True),
-        case("narrow", (72, 440, 72), tiling(208, (1, 2)), relu=False),
+        case("narrow", (72, 440, 72), tiling(208, (1, 2)), relu=False, side=2),
         case("narrow nt", (136, 296, 8), tiling(144, (2, 1)), layout="nt", add=True),
         case("narrow floats", (8, 1240, 8), tiling(176), result=F32),
         case("low tiles", (200, 296, 72), tiling(160, (4, 2), tile_m=64), relu=False),
@@ -118,7 +118,7 @@ def test_dense(shape, tiles, options):
     check_dense(*shape, tiles, **options)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("JAXPLUG_FUZZ_RUNS", 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("JAXPLUG_FUZZ_RUNS", 8))))
 def test_random_tilings(seed):
     draw = random.Random(seed).choice
     width, cluster = (
@@ -127,7 +127,7 @@ def test_random_tilings(seed):
     )
     layout = draw(["nn", "nt", "tn", "tt"])
     height = draw([64, 128]) if layout[0] == "n" else 128
-    splits = draw([1, 2]) if width % 64 == 0 else 1
+    splits = draw([1, 2])
     shape = draw([8, 16, 72, 136]), draw([8, 200, 520]), 520 if splits > 1 else draw([8, 136, 392])
     tiles = tiling(width, cluster, draw([1, 8]), splits, height)
     check_dense(*shape, tiles, layout, result=draw([BF16, F32]), relu=draw([False, True]))

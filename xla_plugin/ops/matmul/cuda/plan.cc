@@ -25,9 +25,9 @@ bool has_kernel(const Problem& p, const Tiling& t) {
   // Each block of a cluster loads whole swizzle patterns.
   if (p.b.transposed && t.tile_n % (8 * t.cluster_m) != 0) return false;
   if (p.scaling) return t.tile_n == 128 || (t.tile_n == 256 && !p.has_column_scales());
-  // The strips of a narrow tile take the place of the result's matrices in its tensor map.
-  const bool is_one_matrix = p.groups.grouping == Grouping::kNone && p.batch == 1;
-  return t.tile_n == t.full_width() || (is_one_matrix && t.tile_n >= kLeastNarrowWidth);
+  // The tensor maps of a narrow tile's tail are not cut off at a group's edge.
+  return t.tile_n == t.full_width() ||
+         (p.groups.grouping == Grouping::kNone && t.tile_n >= kLeastNarrowWidth);
 }
 
 // Leaves out the tilings that the model flatters.

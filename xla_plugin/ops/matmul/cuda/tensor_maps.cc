@@ -23,10 +23,8 @@ cuda::TensorMapSpec describe(const void* data, DType type, int64_t matrices, int
           .swizzle = CU_TENSOR_MAP_SWIZZLE_128B};
 }
 
-CUtensorMap strip_map(const Problem& p, int width, int count) {
-  cuda::TensorMapSpec spec = describe(p.result, p.epilogue.type, count, p.m, p.n, kWarpRows);
-  spec.shape[0] = width;
-  spec.byte_strides[2] = width * spec.byte_strides[0];
+CUtensorMap with_box_columns(cuda::TensorMapSpec spec, int columns) {
+  spec.box[0] = columns;
   return cuda::encode_tensor_map(spec);
 }
 
@@ -43,27 +41,29 @@ int loaded_rows(const Problem& p, const Tiling& tiling) {
   return p.a.transposed ? kTileM : std::min<int64_t>(tiling.tile_m, ceil_div(p.m, unit) * unit);
 }
 
-int strip_count(const Problem& p, const Tiling& tiling) {
-  return tiling.tile_n == tiling.full_width() ? 0 : p.n / tiling.tile_n;
-}
-
 TensorMaps<CUtensorMap> tensor_maps(const Problem& p, const Tiling& tiling) {
-  const CUtensorMap result = matrix_map(p.result, p.epilogue.type,
-                                        p.result_matrices() * tiling.splits, p.m, p.n, kWarpRows);
-  const int count = strip_count(p, tiling);
-  const CUtensorMap strips = count > 0 ? strip_map(p, tiling.tile_n, count) : result;
+  const auto result =
+      describe(p.result, p.epilogue.type, p.result_matrices() * tiling.splits, p.m, p.n, kWarpRows);
+  TensorMaps<CUtensorMap> maps;
+  maps.a = maps.b = maps.b_tail = maps.result = maps.result_tail = cuda::encode_tensor_map(result);
+  if (const int rest = tiling.tile_n % result.box[0])
+    maps.result_tail = with_box_columns(result, rest);
   // An empty operand has no tensor map, and is never loaded.
-  if (p.k == 0 || p.b_matrices() == 0) return {result, result, result, strips};
+  if (p.k == 0 || p.b_matrices() == 0) return maps;
   // The blocks that share a tile each load some of its rows.
   const auto operand = [&](const void* data, int64_t matrices, bool k_contiguous, int64_t extent,
                            int tile_extent, int blocks) {
-    return k_contiguous ? matrix_map(data, p.type, matrices, extent, p.k, tile_extent / blocks)
-                        : matrix_map(data, p.type, matrices, p.k, extent, kTileK / blocks);
+    return k_contiguous ? describe(data, p.type, matrices, extent, p.k, tile_extent / blocks)
+                        : describe(data, p.type, matrices, p.k, extent, kTileK / blocks);
   };
-  return {operand(p.a.data, p.a.entries, !p.a.transposed, p.m, loaded_rows(p, tiling),
-                  tiling.cluster_n),
-          operand(p.b.data, p.b_matrices(), p.b.transposed, p.n, tiling.tile_n, tiling.cluster_m),
-          result, strips};
+  const auto b =
+      operand(p.b.data, p.b_matrices(), p.b.transposed, p.n, tiling.tile_n, tiling.cluster_m);
+  maps.a = cuda::encode_tensor_map(operand(p.a.data, p.a.entries, !p.a.transposed, p.m,
+                                           loaded_rows(p, tiling), tiling.cluster_n));
+  maps.b = cuda::encode_tensor_map(b);
+  if (tiling.tail_width() < kPanelColumns && !p.b.transposed)
+    maps.b_tail = with_box_columns(b, tiling.tail_width());
+  return maps;
 }
 
 }  // namespace jaxplug::matmul

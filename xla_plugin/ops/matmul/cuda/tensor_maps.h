@@ -14,9 +14,6 @@ CUtensorMap matrix_map(const void* data, DType type, int64_t matrices, int64_t r
 // How many rows of each tile of A are loaded.
 int loaded_rows(const Problem& problem, const Tiling& tiling);
 
-// How many whole tiles lie across the result, if they are narrower than their kernel. Otherwise 0.
-int strip_count(const Problem& problem, const Tiling& tiling);
-
 TensorMaps<CUtensorMap> tensor_maps(const Problem& problem, const Tiling& tiling);
 
 }  // namespace jaxplug::matmul

@@ -25,8 +25,10 @@ __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
   if (warp == kPlannerWarp && elect_one()) {
     prefetch_descriptor(&maps.a);
     prefetch_descriptor(&maps.b);
+    const bool is_narrow = parameters.tiling.tile_n < Shared::kTileN;
+    if (is_narrow) prefetch_descriptor(&maps.b_tail);
     prefetch_descriptor(&maps.result);
-    prefetch_descriptor(&maps.strips);
+    if (is_narrow) prefetch_descriptor(&maps.result_tail);
   }
   if (warp < kConsumerWarps && elect_one()) shared.init_barriers(warp, cluster_size());
   cluster_arrive_relaxed();

@@ -22,13 +22,15 @@ __device__ __forceinline__ void pick(const T (&all)[kAll], int index, T (&run)[k
 
 class BoxWriter {
  public:
-  __device__ BoxWriter(StoreBuffer* buffers, const Epilogue& epilogue)
-      : buffers_(buffers), epilogue_(epilogue) {}
+  __device__ BoxWriter(StoreBuffer* buffers, const Maps& maps, const Parameters& parameters)
+      : buffers_(buffers), epilogue_(parameters.epilogue), maps_(maps), p_(parameters) {}
 
   // The next boxes are this warp's rows of `tile`, the first of which is `row`.
   __device__ void aim(const Tile& tile, int row) {
     map_ = tile.result_map;
-    column_ = tile.result_column;
+    column_ = tile.column;
+    tail_column_ = tile.tail_column;
+    columns_left_ = p_.tiling.tile_n;
     row_ = row;
     matrix_ = tile.result_matrix;
   }
@@ -99,15 +101,18 @@ class BoxWriter {
   __device__ void send(const uint8_t* buffer, int columns) {
     fence_async_proxy();
     __syncwarp();
+    if (columns_left_ == p_.columns.tail_width) column_ = tail_column_;
+    const TensorMap* map = columns_left_ < columns ? &maps_.result_tail : map_;
     if (elect_one()) {
-      if (epilogue_.accumulate) {
-        tma_store_add(map_, buffer, column_, row_, matrix_);
-      } else {
-        tma_store(map_, buffer, column_, row_, matrix_);
+      if (columns_left_ > 0 && epilogue_.accumulate) {
+        tma_store_add(map, buffer, column_, row_, matrix_);
+      } else if (columns_left_ > 0) {
+        tma_store(map, buffer, column_, row_, matrix_);
       }
       tma_store_commit();
     }
     column_ += columns;
+    columns_left_ -= columns;
   }
 
   StoreBuffer* buffers_;
@@ -115,9 +120,12 @@ class BoxWriter {
   unsigned buffer_ = 0;
 
  private:
+  const Maps& maps_;
+  const Parameters& p_;
   // Where the next box goes.
   const TensorMap* map_ = nullptr;
   int column_ = 0, row_ = 0, matrix_ = 0;
+  int tail_column_ = 0, columns_left_ = 0;
 };
 
 }  // namespace jaxplug::matmul

@@ -20,12 +20,13 @@ class Loader {
     for (int i = 0; i < tiling.cluster_n; ++i) same_row.mask |= 1 << (i * tiling.cluster_m + y);
     same_column.mask = ((1 << tiling.cluster_m) - 1) << (x * tiling.cluster_m);
     a_ = {same_row, p.m, p.loaded_rows, p.streams_a};
-    b_ = {same_column, p.n, B::kLoadsPanels ? Shared::kTileN : tiling.tile_n, p.streams_b};
+    b_ = {same_column, p.n, tiling.tile_n, p.streams_b};
 
     const Range sum = p.part_of_sum(first.split);
     has_first_ = first.placed;
     first_ = {.row = first.y * tiling.tile_m,
-              .column = first.x * tiling.tile_n,
+              .column = p.columns.begin(first.x),
+              .tail_column = p.columns.tail(first.x),
               .k_begin = sum.begin,
               .steps = ceil_div(sum.size(), Shared::kStepK),
               .last_step_a = &maps.a,
@@ -62,8 +63,11 @@ class Loader {
     const bool last = step == tile.steps - 1;
     wait_for_stage();
     full.arrive_and_expect((a_.loaded + b_.loaded) * kRowBytes);
-    A::load(stage.a, last ? tile.last_step_a : &maps_.a, full, a_, tile.row, k, tile.a_matrix);
-    B::load(stage.b, last ? tile.last_step_b : &maps_.b, full, b_, tile.column, k, tile.b_matrix);
+    const TensorMap* a = last ? tile.last_step_a : &maps_.a;
+    const TensorMap* b = last ? tile.last_step_b : &maps_.b;
+    const TensorMap* b_tail = b_.loaded < Shared::kTileN ? &maps_.b_tail : b;
+    A::load(stage.a, full, a_, {a, tile.row}, {a, tile.row + A::kPanel}, k, tile.a_matrix);
+    B::load(stage.b, full, b_, {b, tile.column}, {b_tail, tile.tail_column}, k, tile.b_matrix);
   }
 
   Shared& shared_;

@@ -26,17 +26,22 @@ struct Source {
   bool streams;
 };
 
+// The tensor map and the first row or column for a part of a tile.
+struct Origin {
+  const TensorMap* map;
+  int first;
+};
+
 // A stage's share of one operand: kExtent rows of A, or columns of B, by kTileK.
 // If K is its contiguous axis it is kExtent rows of kTileK values. Otherwise it is a series of
 // panels, each kTileK rows of kPanel values. Either way a panel's worth takes kPanelBytes.
 template <int kExtent, bool kKContiguous>
 struct Operand {
-  static constexpr bool kLoadsPanels = !kKContiguous;
   static constexpr int kPanel = kPanelColumns;
   static constexpr int kPanelBytes = kTileK * kRowBytes;
 
-  __device__ static void load(uint8_t* tile, const TensorMap* map, Mbarrier& full,
-                              const Source& source, int first, int k, int matrix) {
+  __device__ static void load(uint8_t* tile, Mbarrier& full, const Source& source, Origin origin,
+                              Origin last_panel, int k, int matrix) {
     // Each block of the multicast loads some of the rows of each panel.
     const Multicast& multicast = source.multicast;
     const int row =
@@ -44,8 +49,11 @@ struct Operand {
 #pragma unroll
     for (int panel = 0; panel < (kKContiguous ? 1 : kExtent / kPanel); ++panel) {
       uint8_t* part = tile + panel * kPanelBytes + row * kRowBytes;
+      const bool is_last = !kKContiguous && panel == kExtent / kPanel - 1;
+      const TensorMap* map = is_last ? last_panel.map : origin.map;
       // TMA is slow to fill a box beyond the array with zeros, and no wanted result depends on it.
-      const int wanted = first + (kKContiguous ? row : panel * kPanel);
+      const int wanted =
+          is_last ? last_panel.first : origin.first + (kKContiguous ? row : panel * kPanel);
       const int start = wanted < source.size ? wanted : 0;
       const int x = kKContiguous ? k : start, y = kKContiguous ? start : k + row;
       if (multicast.blocks > 1) {

@@ -97,6 +97,8 @@ struct Tiling {
   // The width that the kernel is built for.
   constexpr int full_width() const { return ceil_div(tile_n, kPanelColumns) * kPanelColumns; }
 
+  constexpr int tail_width() const { return tile_n - full_width() + kPanelColumns; }
+
   // Where block `rank` works when its cluster takes tile `index` of `down` by `across`.
   // Tiles are numbered down the columns of a band, so that those in progress form a compact area
   // and share their operands in L2. Every other band runs backwards, to begin with warm columns.
@@ -109,12 +111,22 @@ struct Tiling {
   }
 };
 
+// Where tile x lies. Its last panel, the tail, need not follow the others. Lines that straddle two
+// of the cache's are slow to load, so the tails of narrow tiles may be gathered at the end.
+struct Columns {
+  int32_t stride, first_tail, tail_stride;
+  int32_t tail_width;
+
+  constexpr int begin(int x) const { return x * stride; }
+  constexpr int tail(int x) const { return first_tail + x * tail_stride; }
+};
+
 // Each is over (contiguous axis, rows, matrices). The host and the device name the type apart.
 template <class Map>
 struct TensorMaps {
   Map a, b, result;
-  // Over (a tile's columns, rows, tiles across). It stops a narrow tile's stores at its edge.
-  Map strips;
+  // With boxes that end where a narrow tile does. Their rows take kRowBytes in shared memory still.
+  Map b_tail, result_tail;
 };
 
 // Nothing hides the time until a block's first load, and the planner's divisions take a
@@ -130,10 +142,10 @@ inline constexpr int kMaxFirstTiles = 132;  // so few that a byte holds each of 
 struct Parameters {
   int32_t batch, m, n, k;
   Tiling tiling;
+  Columns columns;
   int32_t tiles_across;       // counting a cluster's as one
   int32_t split_length;       // of each part of the summed axis
   int32_t loaded_rows;        // of each tile of A: fewer than tile_m if A has no more
-  int32_t strips;             // how many the tensor map of that name has, if it is used
   bool streams_a, streams_b;  // whether to keep them out of L2
   Groups groups;
   Epilogue epilogue;
@@ -178,7 +190,7 @@ struct FewRowsParameters {
 inline constexpr int kFewRowsColumns = 64;
 inline constexpr int kFewRowsStageK = 2 * kTileK;
 inline constexpr int kFewRowsThreads = 160;
-inline constexpr int kMaxFewRowsStages = 16;
+inline constexpr int kMaxFewRowsStages = 8;
 inline constexpr int kMaxFewRows = 64;
 inline constexpr int kMaxFewRowsSplits = 8;
 inline constexpr int kMaxFewRowsGrid = 65535;  // tiles down, and examples

@@ -112,25 +112,20 @@ class Planner {
     const Place place =
         p_.tiling.place(index, tiles_down(product.rows), p_.tiles_across, cluster_rank());
     const int row = product.rows.begin + place.y * p_.tiling.tile_m;
-    const int column = place.x * p_.tiling.tile_n, tile_end = min(row + p_.tiling.tile_m, p_.m);
+    const int column = p_.columns.begin(place.x), tile_end = min(row + p_.tiling.tile_m, p_.m);
     Tile tile{.row = row,
               .column = column,
+              .tail_column = p_.columns.tail(place.x),
               .row_end = column < p_.n ? min(product.rows.end, tile_end) : 0,
               .k_begin = product.sum.begin,
               .steps = ceil_div(product.sum.size(), Shared::kStepK),
               .a_matrix = p_.a_batch.entry(product.example),
               .b_matrix = product.b_matrix,
-              .result_column = column,
               .result_matrix = product.result_matrix,
               .is_last = is_last,
               .last_step_a = &maps_.a,
               .last_step_b = &maps_.b,
               .result_map = &maps_.result};
-    if (place.x < p_.strips) {
-      tile.result_map = &maps_.strips;
-      tile.result_column = 0;
-      tile.result_matrix = place.x;
-    }
     wait_for_slot();
     // Reading the next group's rows is harmless. Writing them, or summing over them, is not.
     if (product.rows.end < tile_end) {
@@ -140,7 +135,7 @@ class Planner {
       tile.last_step_a = patch(maps_.a, product.sum.end);
       tile.last_step_b = patch(maps_.b, product.sum.end);
     }
-    if (p_.epilogue.bias) fetch_bias(product.example, column);
+    if (p_.epilogue.bias) fetch_bias(product.example, tile);
     publish(tile);
   }
 
@@ -156,7 +151,7 @@ class Planner {
     return patched;
   }
 
-  __device__ void fetch_bias(int example, int first_column) {
+  __device__ void fetch_bias(int example, const Tile& tile) {
     const Epilogue& epilogue = p_.epilogue;
     const int64_t start = int64_t{epilogue.bias_batch.entry(example)} * p_.n;
     constexpr int kPairs = Shared::kTileN / 2 / kWarpSize;
@@ -165,7 +160,8 @@ class Planner {
     const auto fetch = [&](DType type) {
 #pragma unroll
       for (int i = 0; i < kPairs; ++i) {
-        const int column = min(first_column + 2 * (i * kWarpSize + lane_index()), p_.n - 2);
+        const int panel = i == kPairs - 1 ? tile.tail_column : tile.column + i * kPanelColumns;
+        const int column = min(panel + 2 * lane_index(), p_.n - 2);
         pairs[i] = load_pair(type, epilogue.bias, start + column);
       }
     };

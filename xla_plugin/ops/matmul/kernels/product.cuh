@@ -21,14 +21,13 @@ struct Product {
   __device__ static void run(uint8_t* shared_bytes, const Maps& maps,
                              const Parameters& parameters) {
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
-    run_block<A, B, 224>(shared, maps, parameters, [&](int warp) {
-      consume(shared, parameters.epilogue, parameters.tiling.tile_n, warp);
-    });
+    run_block<A, B, 224>(shared, maps, parameters,
+                         [&](int warp) { consume(shared, maps, parameters, warp); });
   }
 
-  __device__ static void consume(Shared& shared, const Epilogue& epilogue, int width, int warp) {
+  __device__ static void consume(Shared& shared, const Maps& maps, const Parameters& p, int warp) {
     const int warpgroup = warp / 4;
-    Writer<kType, kTileN> writer(shared.store_buffers[warp], epilogue);
+    Writer<kType, kTileN> writer(shared.store_buffers[warp], maps, p);
     StagePosition position;
     for (RingPosition<kQueuedTiles> slot;; slot.advance()) {
       shared.tile_full[slot.stage].wait(slot.parity);
@@ -36,12 +35,12 @@ struct Product {
       const int steps = uniform(tile.steps);
       const bool has_work = steps > 0 && tile.row + warpgroup * kWarpgroupRows < tile.row_end;
       Sums sums;
-      start_sums(sums, steps != kNoMoreTiles && epilogue.bias, shared.bias[slot.stage]);
+      start_sums(sums, steps != kNoMoreTiles && p.epilogue.bias, shared.bias[slot.stage]);
       shared.tile_empty[slot.stage].arrive();
 
       if (uniform(has_work)) {
-        multiply_at(width, sums, shared, warpgroup, steps, meeting_step(tile, warpgroup), position,
-                    writer);
+        multiply_at(p.tiling.tile_n, sums, shared, warpgroup, steps, meeting_step(tile, warpgroup),
+                    position, writer);
       } else {
         skip_steps(shared, position, steps);
       }

@@ -42,7 +42,7 @@ class FewRows {
     // A warp sets up one barrier at a time, so the warps take a share each.
     if (!is_loader && elect_one()) {
 #pragma unroll
-      for (int i = 0; i < 8; i += kWarps) {
+      for (int i = 0; i < kMaxFewRowsStages; i += kWarps) {
         shared_.full[warp + i].init(1);
         shared_.empty[warp + i].init(kWarps);
       }

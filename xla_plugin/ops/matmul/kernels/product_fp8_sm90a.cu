@@ -21,8 +21,8 @@ class ScaledConsumer {
                             int warp)
       : shared_(shared), p_(parameters), scaling_(scaling), warp_(warp) {}
 
-  __device__ void run() {
-    BoxWriter writer(shared_.store_buffers[warp_], p_.epilogue);
+  __device__ void run(const Maps& maps) {
+    BoxWriter writer(shared_.store_buffers[warp_], maps, p_);
     for (RingPosition<kQueuedTiles> slot;; slot.advance()) {
       shared_.tile_full[slot.stage].wait(slot.parity);
       const Tile& tile = shared_.tiles[slot.stage];
@@ -164,7 +164,7 @@ class ScaledConsumer {
     extern __shared__ __align__(1024) uint8_t bytes[];                                       \
     auto& shared = *reinterpret_cast<Consumer::Shared*>(bytes);                              \
     run_block<Consumer::A, Consumer::B, 232>(shared, maps, parameters, [&](int warp) {       \
-      Consumer(shared, parameters, scaling, warp).run();                                     \
+      Consumer(shared, parameters, scaling, warp).run(maps);                                 \
     });                                                                                      \
   }
 

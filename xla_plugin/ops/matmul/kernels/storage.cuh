@@ -15,12 +15,12 @@ using Maps = TensorMaps<TensorMap>;
 // One piece of work for a block.
 struct Tile {
   int row, column;  // of the first result
+  int tail_column;  // where the last panel begins
   int row_end;      // results from this row on are not wanted
   int k_begin;
   int steps;  // of the sum, a stage each; kNoMoreTiles ends the queue
-  int a_matrix, b_matrix;
-  int result_column, result_matrix;  // in `result_map`
-  bool is_last;                      // known only if there are no groups
+  int a_matrix, b_matrix, result_matrix;
+  bool is_last;  // known only if there are no groups
   // Tensor maps that end where the group does, if the tile crosses that edge.
   const TensorMap *last_step_a, *last_step_b, *result_map;
 };
