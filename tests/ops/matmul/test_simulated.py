@@ -128,7 +128,11 @@ def test_random_tilings(seed):
     layout = draw(["nn", "nt", "tn", "tt"])
     height = draw([64, 128]) if layout[0] == "n" else 128
     splits = draw([1, 2])
-    shape = draw([8, 16, 72, 136]), draw([8, 200, 520]), 520 if splits > 1 else draw([8, 136, 392])
+    shape = (
+        draw([8, 16, 72, 136]),
+        draw([8, 200, 280, 520]),
+        520 if splits > 1 else draw([8, 136, 392]),
+    )
     tiles = tiling(width, cluster, draw([1, 8]), splits, height)
     check_dense(*shape, tiles, layout, result=draw([BF16, F32]), relu=draw([False, True]))
 

@@ -9,36 +9,37 @@ namespace {
 // Costs are in clock cycles of one multiprocessor, and fitted to timings of many tilings. A line is
 // kRowBytes of one row of an operand.
 constexpr double kTensorCyclesPerColumn = 4;  // for one step of a whole tile
-constexpr double kStepCycles = 2.25;
-constexpr double kLeastStepCycles = 298;
-constexpr double kTileCycles = 764;
-constexpr double kLaunchCycles = 3090;
-constexpr double kStoreCyclesPerColumn = 1.35;  // for the last tile, which nothing hides
-constexpr double kClusterCycles = 387;
-constexpr double kLargeClusterCycles = 33.5;
-constexpr double kMergeCycles = 4200;
-constexpr double kMergedBytesPerCycle = 686;
+constexpr double kStepCycles = 47.2;
+constexpr double kNarrowPairStepCycles = 33.4;  // on top, for narrow tiles in clusters of two
+constexpr double kLeastStepCycles = 213;
+constexpr double kTileCycles = 1420;
+constexpr double kLaunchCycles = 2070;
+constexpr double kStoreCyclesPerColumn = 6.05;  // for the last tile, which nothing hides
+constexpr double kClusterCycles = 142;
+constexpr double kLargeClusterCycles = 136;
+constexpr double kMergeCycles = 6100;
+constexpr double kMergedBytesPerCycle = 840;
 // What one multiprocessor can take in, and what L2 can give to all of them.
-constexpr double kCyclesPerReceivedLine = 2.27;
-constexpr double kL2LinesPerCycle = 72.9;
+constexpr double kCyclesPerReceivedLine = 2.06;
+constexpr double kL2LinesPerCycle = 131;
 // What either pays on top for a line that straddles two of the cache's.
-constexpr double kCyclesPerStraddlingLine = 0.596;
-constexpr double kL2LinesPerStraddlingLine = 1.53;
+constexpr double kCyclesPerStraddlingLine = 0.359;
+constexpr double kL2LinesPerStraddlingLine = 3.81;
 // Fetching draws power, which lowers the clock even when nothing waits for it.
-constexpr double kCyclesPerFetchedLine = 0.0597;
+constexpr double kCyclesPerFetchedLine = 0.111;
 // Reading each operand once, if they stay in L2 from call to call and if they do not.
 constexpr double kMostCachedBytes = 40e6;
-constexpr double kCachedBytesPerCycle = 3060;
-constexpr double kMemoryBytesPerCycle = 1840;
-constexpr double kUnhiddenShare = 0.264;  // of the shorter of that and the work
+constexpr double kCachedBytesPerCycle = 5230;
+constexpr double kMemoryBytesPerCycle = 1780;
+constexpr double kUnhiddenShare = 0.217;  // of the shorter of that and the work
 // The kernel for few rows.
-constexpr double kFewRowsLaunchCycles = 4300;
-constexpr double kFewRowsCyclesPerRow = 48.1;
-constexpr double kFewRowsClusterCycles = 521;
+constexpr double kFewRowsLaunchCycles = 4190;
+constexpr double kFewRowsCyclesPerRow = 11;
+constexpr double kFewRowsClusterCycles = 517;
 
-// The share of lines that straddle two of the cache's, if their starts are sums of these strides.
-double straddling(int64_t stride, int64_t other_stride = 0) {
-  const int64_t bits = stride | other_stride | kRowBytes;
+// The share of lines that straddle two of the cache's, if rows are so many bytes apart.
+double straddling(int64_t stride) {
+  const int64_t bits = stride | kRowBytes;
   return 1 - static_cast<double>(bits & -bits) / kRowBytes;
 }
 
@@ -46,11 +47,10 @@ double straddling(int64_t stride, int64_t other_stride = 0) {
 double step_cycles(const Problem& p, const Tiling& t, double active) {
   const int size = size_of(p.type);
   const double rows = std::min<double>(t.tile_m, p.m);
-  const double columns = p.b.transposed ? t.tile_n : t.full_width();
+  const double columns = t.tile_n;
   const double own_rows = rows / t.cluster_n, own_columns = columns / t.cluster_m;
   const double straddled = own_rows * straddling(size * (p.a.transposed ? p.m : p.k)) +
-                           own_columns * (p.b.transposed ? straddling(size * p.k)
-                                                         : straddling(size * p.n, size * t.tile_n));
+                           own_columns * straddling(size * (p.b.transposed ? p.k : p.n));
   const double fetched = own_rows + own_columns + straddled * kL2LinesPerStraddlingLine;
 
   const double width = t.few_rows ? t.tile_m : t.tile_n;
@@ -58,7 +58,8 @@ double step_cycles(const Problem& p, const Tiling& t, double active) {
   return std::max({tensor + kStepCycles, t.few_rows ? 0 : kLeastStepCycles,
                    (rows + columns) * kCyclesPerReceivedLine + straddled * kCyclesPerStraddlingLine,
                    fetched * active / kL2LinesPerCycle}) +
-         fetched * kCyclesPerFetchedLine;
+         fetched * kCyclesPerFetchedLine +
+         (cluster_blocks(t) == 2 && t.tile_n != t.full_width() ? kNarrowPairStepCycles : 0);
 }
 
 // What nothing hides, before the first step and after the last.
@@ -88,6 +89,11 @@ Work typical_work(const Problem& p) {
     work.steps = work.steps / groups + 0.5;
   }
   return work;
+}
+
+bool has_straddling_lines(const Problem& p) {
+  const auto stride = [&](int64_t elements) { return elements * size_of(p.type); };
+  return straddling(stride(p.a.transposed ? p.m : p.k) | stride(p.b.transposed ? p.k : p.n)) > 0;
 }
 
 int usable_sms(int cluster, int sm_count) {

@@ -16,6 +16,9 @@ inline int cluster_blocks(const Tiling& t) {
   return t.few_rows ? t.splits : t.cluster_m * t.cluster_n;
 }
 
+// Whether the rows of an operand start anywhere but on a cache line.
+bool has_straddling_lines(const Problem& problem);
+
 // A cluster lies within one group of about 16 multiprocessors, so large ones leave some unused.
 int usable_sms(int cluster, int sm_count);
 

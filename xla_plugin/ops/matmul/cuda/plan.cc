@@ -32,27 +32,30 @@ bool has_kernel(const Problem& p, const Tiling& t) {
 
 // Leaves out the tilings that the model flatters.
 bool is_promising(const Problem& p, const Work& work, const Tiling& t, int sm_count) {
-  if (t.cluster_m > 1 && work.m <= t.tile_m) return false;
+  if (t.cluster_m > 1 && work.m <= t.tile_m * t.cluster_m / 2) return false;
   // Multicast is slower than plain loads when many clusters want the same lines at once, as they do
   // of a short A.
   if (t.cluster_m == 1 && t.cluster_n > 1 && work.m <= work.n) return false;
+  if (cluster_blocks(t) > 2 && !has_straddling_lines(p)) return false;
+  // With FP8, a warpgroup that works alone leaves the tensor cores idle half the time.
+  if (p.scaling && t.tile_m != kTileM) return false;
   return (t.tile_m == kTileM && cluster_blocks(t) <= 2) || fits_one_wave(p, t, sm_count);
 }
 
 // As many parts as keep idle multiprocessors busy, and fit the scratch.
 int most_splits(const Problem& p, const Tiling& t, int sm_count) {
-  if (p.groups.grouping != Grouping::kNone || t.tile_n != t.full_width() || cluster_blocks(t) > 2)
-    return 1;
+  const bool is_plain = t.tile_m == kTileM && t.tile_n == t.full_width() && cluster_blocks(t) == 1;
+  if (p.groups.grouping != Grouping::kNone || !is_plain) return 1;
   const int64_t steps = ceil_div<int64_t>(p.k, p.step_k());
-  const int64_t splits =
-      std::min({sm_count / (most_tiles(p, t) * cluster_blocks(t)), steps / kMinStepsPerSplit,
-                p.scratch_bytes / (p.batch * p.m * p.n * size_of(DType::kF32))});
+  const int64_t splits = std::min({sm_count / most_tiles(p, t), steps / kMinStepsPerSplit,
+                                   p.scratch_bytes / (p.batch * p.m * p.n * size_of(DType::kF32))});
   return splits > 1 ? ceil_div(steps, ceil_div(steps, splits)) : 1;
 }
 
-// In a high band, the half-empty tiles at the groups' ends keep falling to the same blocks.
-int band_height(const Problem& p, int cluster_m) {
-  return p.groups.grouping == Grouping::kRows && cluster_m == 1 ? 4 : 16 / cluster_m;
+// Low bands are faster for narrow tiles, and for groups, whose half-empty tiles they spread out.
+int band_height(const Problem& p, const Tiling& t) {
+  const bool is_uneven = p.groups.grouping == Grouping::kRows || t.tile_n != t.full_width();
+  return is_uneven && cluster_blocks(t) == 1 ? 4 : 16 / t.cluster_m;
 }
 
 template <class Visit>
@@ -61,8 +64,9 @@ void for_each_tiled(const Problem& p, int sm_count, Visit visit) {
   const Work work = typical_work(p);
   for (int tile_n = 256; tile_n >= kPanelColumns; tile_n -= kWidthUnit) {
     for (int tile_m : {kTileM, kTileM / 2}) {
-      for (auto [cluster_m, cluster_n] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
-        Tiling tiling{tile_m, tile_n, cluster_m, cluster_n, band_height(p, cluster_m)};
+      for (auto [cluster_m, cluster_n] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}}) {
+        Tiling tiling{tile_m, tile_n, cluster_m, cluster_n};
+        tiling.band = band_height(p, tiling);
         if (!has_kernel(p, tiling) || !is_promising(p, work, tiling, sm_count)) continue;
         visit(tiling);
         tiling.splits = most_splits(p, tiling, sm_count);

@@ -67,13 +67,6 @@ bool streams_b(const Problem& p, const Tiling& tiling) {
                      p.batch * p.m / std::max<int64_t>(p.b_matrices(), 1), tiling.tile_m);
 }
 
-Columns columns_of(const Problem& p, const Tiling& tiling) {
-  const int32_t width = tiling.tile_n, tail = tiling.tail_width(), body = width - tail;
-  if (tail == kPanelColumns || p.b.transposed) return {width, body, width, tail};
-  const int32_t tiles = ceil_div<int64_t>(p.n, width * tiling.cluster_n) * tiling.cluster_n;
-  return {body, tiles * body, tail, tail};
-}
-
 // The planner comes to the same tiles, and tells the consumers.
 void place_first_tiles(Parameters& p, int64_t blocks) {
   if (p.groups.grouping != Grouping::kNone || p.batch != 1) return;
@@ -95,10 +88,8 @@ void launch_product(const cuda::Stream& stream, const Problem& p, const Tiling& 
                         .n = n,
                         .k = k,
                         .tiling = tiling,
-                        .columns = columns_of(p, tiling),
                         .tiles_across = ceil_div(n, tiling.tile_n * tiling.cluster_n),
                         .split_length = ceil_div(k, p.step_k() * tiling.splits) * p.step_k(),
-                        .loaded_rows = loaded_rows(p, tiling),
                         .streams_a = streams_a(p, tiling),
                         .streams_b = streams_b(p, tiling),
                         .groups = p.groups,
@@ -106,11 +97,11 @@ void launch_product(const cuda::Stream& stream, const Problem& p, const Tiling& 
                         .a_batch = p.a.batch,
                         .b_batch = p.b.batch,
                         .patches = p.scratch};
+  const auto maps = tensor_maps(p, parameters);
   const LaunchConfig config = configure(kernel, p, tiling);
   place_first_tiles(parameters, config.grid.x);
-  if (p.scaling)
-    return stream.launch(kernel, config, tensor_maps(p, tiling), parameters, *p.scaling);
-  stream.launch(kernel, config, tensor_maps(p, tiling), parameters);
+  if (p.scaling) return stream.launch(kernel, config, maps, parameters, *p.scaling);
+  stream.launch(kernel, config, maps, parameters);
 }
 
 void launch_few_rows(const cuda::Stream& stream, const Problem& p, const Tiling& tiling) {
@@ -121,7 +112,9 @@ void launch_few_rows(const cuda::Stream& stream, const Problem& p, const Tiling&
   const int stage_bytes = few_rows_stage_bytes(tiling.tile_m, p.b_type());
   const bool shares = few_rows_blocks_per_sm(p, tiling, stream.context().device().sm_count) > 1;
   const int bytes = shares ? kSharedBytes / 2 - 512 : kSharedBytes;
-  const uint32_t stages = std::min((bytes - fixed_bytes) / stage_bytes, kMaxFewRowsStages);
+  // With more of B than this in flight, the first stages only come later.
+  const int enough = kMaxFewRowsStages / size_of(p.b_type());
+  const uint32_t stages = std::min((bytes - fixed_bytes) / stage_bytes, enough);
   const FewRowsParameters parameters{
       .m = static_cast<int32_t>(p.m),
       .n = static_cast<int32_t>(p.n),

@@ -11,9 +11,7 @@ namespace jaxplug::matmul {
 CUtensorMap matrix_map(const void* data, DType type, int64_t matrices, int64_t rows,
                        int64_t columns, int box_rows);
 
-// How many rows of each tile of A are loaded.
-int loaded_rows(const Problem& problem, const Tiling& tiling);
-
-TensorMaps<CUtensorMap> tensor_maps(const Problem& problem, const Tiling& tiling);
+// Makes the maps for a tiled product, and fills in what `parameters` says about their boxes.
+TensorMaps<CUtensorMap> tensor_maps(const Problem& problem, Parameters& parameters);
 
 }  // namespace jaxplug::matmul

@@ -27,6 +27,8 @@ __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
     prefetch_descriptor(&maps.b);
     const bool is_narrow = parameters.tiling.tile_n < Shared::kTileN;
     if (is_narrow) prefetch_descriptor(&maps.b_tail);
+    if (parameters.a_edge.first >= 0) prefetch_descriptor(&maps.a_edge);
+    if (parameters.b_edge.first >= 0) prefetch_descriptor(&maps.b_edge);
     prefetch_descriptor(&maps.result);
     if (is_narrow) prefetch_descriptor(&maps.result_tail);
   }

@@ -10,7 +10,7 @@ class Loader {
  public:
   // Does all that needs no barrier, while those are set up.
   __device__ Loader(Shared& shared, const Maps& maps, const Parameters& p)
-      : shared_(shared), maps_(maps) {
+      : shared_(shared), maps_(maps), tail_width_(p.columns.tail_width) {
     const FirstTile first = p.first_tiles[min(blockIdx.x, kMaxFirstTiles)];
     const Tiling& tiling = p.tiling;
     const int rank = cluster_rank();
@@ -19,8 +19,8 @@ class Loader {
 #pragma unroll 1
     for (int i = 0; i < tiling.cluster_n; ++i) same_row.mask |= 1 << (i * tiling.cluster_m + y);
     same_column.mask = ((1 << tiling.cluster_m) - 1) << (x * tiling.cluster_m);
-    a_ = {same_row, p.m, p.loaded_rows, p.streams_a};
-    b_ = {same_column, p.n, tiling.tile_n, p.streams_b};
+    a_ = {same_row, p.m, p.loaded_rows, p.streams_a, p.a_edge, &maps.a_edge};
+    b_ = {same_column, p.n, tiling.tile_n, p.streams_b, p.b_edge, &maps.b_edge};
 
     const Range sum = p.part_of_sum(first.split);
     has_first_ = first.placed;
@@ -39,8 +39,9 @@ class Loader {
          tile = planned(slot)) {
       shared_.tile_empty[slot.stage].arrive();
       slot.advance();
+      const int bytes = stage_bytes(tile);
 #pragma unroll 1
-      for (int step = 0; step < tile.steps; ++step, position_.advance()) load(tile, step);
+      for (int step = 0; step < tile.steps; ++step, position_.advance()) load(tile, step, bytes);
     }
     // The block must outlive the last arrivals from the rest of its cluster.
     for (int i = 0; i < Shared::kStages; ++i, position_.advance()) wait_for_stage();
@@ -56,13 +57,22 @@ class Loader {
     shared_.stage_empty[position_.stage].wait(position_.parity ^ 1);
   }
 
-  __device__ void load(const Tile& tile, int step) const {
+  __device__ int stage_bytes(const Tile& tile) const {
+    const auto missing = [](Edge edge, int first, unsigned length) {
+      return static_cast<unsigned>(edge.first - first) < length ? edge.missing_bytes : 0;
+    };
+    return (a_.loaded + b_.loaded) * kRowBytes - missing(a_.edge, tile.row, a_.loaded) -
+           missing(b_.edge, tile.column, b_.loaded - tail_width_) -
+           missing(b_.edge, tile.tail_column, tail_width_);
+  }
+
+  __device__ void load(const Tile& tile, int step, int bytes) const {
     auto& stage = shared_.stages[position_.stage];
     Mbarrier& full = shared_.stage_full[position_.stage];
     const int k = tile.k_begin + step * Shared::kStepK;
     const bool last = step == tile.steps - 1;
     wait_for_stage();
-    full.arrive_and_expect((a_.loaded + b_.loaded) * kRowBytes);
+    full.arrive_and_expect(bytes);
     const TensorMap* a = last ? tile.last_step_a : &maps_.a;
     const TensorMap* b = last ? tile.last_step_b : &maps_.b;
     const TensorMap* b_tail = b_.loaded < Shared::kTileN ? &maps_.b_tail : b;
@@ -72,6 +82,7 @@ class Loader {
 
   Shared& shared_;
   const Maps& maps_;
+  const int tail_width_;
   bool has_first_;
   Tile first_;
   Source a_, b_;

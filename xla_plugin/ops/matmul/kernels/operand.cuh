@@ -24,6 +24,8 @@ struct Source {
   int size;    // the rows of A, or the columns of B
   int loaded;  // those of a tile
   bool streams;
+  Edge edge;
+  const TensorMap* edge_map;
 };
 
 // The tensor map and the first row or column for a part of a tile.
@@ -50,10 +52,12 @@ struct Operand {
     for (int panel = 0; panel < (kKContiguous ? 1 : kExtent / kPanel); ++panel) {
       uint8_t* part = tile + panel * kPanelBytes + row * kRowBytes;
       const bool is_last = !kKContiguous && panel == kExtent / kPanel - 1;
-      const TensorMap* map = is_last ? last_panel.map : origin.map;
-      // TMA is slow to fill a box beyond the array with zeros, and no wanted result depends on it.
       const int wanted =
           is_last ? last_panel.first : origin.first + (kKContiguous ? row : panel * kPanel);
+      const TensorMap* map = wanted == source.edge.first ? source.edge_map
+                             : is_last                   ? last_panel.map
+                                                         : origin.map;
+      // In place of a box beyond the array, any other will do, and is faster.
       const int start = wanted < source.size ? wanted : 0;
       const int x = kKContiguous ? k : start, y = kKContiguous ? start : k + row;
       if (multicast.blocks > 1) {

@@ -121,12 +121,20 @@ struct Columns {
   constexpr int tail(int x) const { return first_tail + x * tail_stride; }
 };
 
+// TMA is slow to fill a box with zeros beyond the array, and no wanted result depends on them. So
+// the box that would cross the end of A's rows, or of B's columns, is cut short.
+struct Edge {
+  int32_t first = -1;         // its first row or column, if there is such a box
+  int32_t missing_bytes = 0;  // from each stage
+};
+
 // Each is over (contiguous axis, rows, matrices). The host and the device name the type apart.
 template <class Map>
 struct TensorMaps {
   Map a, b, result;
   // With boxes that end where a narrow tile does. Their rows take kRowBytes in shared memory still.
   Map b_tail, result_tail;
+  Map a_edge, b_edge;  // likewise, with the box that Edge describes
 };
 
 // Nothing hides the time until a block's first load, and the planner's divisions take a
@@ -143,6 +151,7 @@ struct Parameters {
   int32_t batch, m, n, k;
   Tiling tiling;
   Columns columns;
+  Edge a_edge, b_edge;
   int32_t tiles_across;       // counting a cluster's as one
   int32_t split_length;       // of each part of the summed axis
   int32_t loaded_rows;        // of each tile of A: fewer than tile_m if A has no more

@@ -196,15 +196,18 @@ class FewRows {
     }
   }
 
+  // Rows that are 8 apart go to the same block, so a thread needs only four addresses.
   __device__ void scatter(const float (&sums)[kRows / 2]) {
-    const int blocks = cluster_size();
+    static_assert(kMaxFewRowsSplits <= 8);
 #pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) {
-      const int row = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
-      const int column = threadIdx.x / kWarpSize * kWarpRows + lane_index() / 4 + i / 2 % 2 * 8;
-      const int owner = row & (blocks - 1);
-      float* place = &part(row - owner + cluster_rank(), row, column);
-      if (row < rows_) *remote_pointer(place, owner) = sums[i];
+    for (int i = 0; i < 4; ++i) {
+      const int row = lane_index() % 4 * 2 + i % 2, owner = row & (cluster_size() - 1);
+      const int column = threadIdx.x / kWarpSize * kWarpRows + lane_index() / 4 + i / 2 * 8;
+      float* first = remote_pointer(&part(row - owner + cluster_rank(), row, column), owner);
+#pragma unroll
+      for (int down = 0; down < kRows; down += 8) {
+        if (row + down < rows_) first[down * kFewRowsColumns] = sums[down / 2 + i];
+      }
     }
   }
 
