@@ -68,6 +68,23 @@ def test_other_epilogues(m, n, k, dtype, activation):
     assert_exact(result, np.maximum(expected, 0) if activation else expected)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_random_shapes(seed):
+    rng = np.random.default_rng(seed)
+    batch, (m, n, k) = (
+        rng.choice([1, 1, 3]),
+        (2 ** rng.uniform((0, 6, 3), (11, 12, 11))).astype(int),
+    )
+    swaps, dtype = rng.random(2) < 0.4, [BF16, F32][seed % 2]
+    a, b, bias = integers(0, (batch, m, k)), integers(1, (batch, k, n)), integers(2, n)
+
+    def as_stored(*factors):
+        return (x.mT if swap else x for x, swap in zip(factors, swaps, strict=True))
+
+    f = jax.jit(lambda *x: jp.matmul(*as_stored(*x), bias=bias, preferred_element_type=dtype))
+    assert_exact(f(*as_stored(a, b)), a.astype(F32) @ b.astype(F32) + bias.astype(F32))
+
+
 @pytest.mark.parametrize(("m", "groups"), [(12000, 3), (12000, 40), (3000, 200)])
 def test_grouped_product_and_gradients_repeat(m, groups):
     """The same buffers with new sizes: a stale descriptor would cut a group at its old edge."""
@@ -159,7 +176,6 @@ def test_a_long_scaled_sum_loses_no_more_than_a_short_one(k, sign, bound):
     result = jp.matmul(a, b.T, preferred_element_type=F32)
     expected = dequantized(a) @ dequantized(b).T
     error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
-    print("ERR", k, sign, error)
     assert error < bound
 
 
