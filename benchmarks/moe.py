@@ -2,7 +2,7 @@
 experts and top-k. Each token chooses its experts uniformly.
 
 The composed layers sort the choices, gather the tokens, and run two grouped products with the
-activation between them. Both of their passes move rows by gathers. PyTorch's is run eagerly.
+activation between them. PyTorch's is run eagerly. Memory kept does not count the matrices.
 With few tokens the peer is a kernel that only reads the chosen experts' matrices, and both start
 with a cold L2 cache.
 """
@@ -15,17 +15,17 @@ import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import Call, Compare, Peer
+from harness import Call, Compare, Measure, Peer, Row
 
 import jaxplug as jp
 
 TOLERANCE = 1e-2
 
-# Each layer, and its targets without and with the backward pass.
+# Each layer, and its targets: forward, with the backward pass, and for the memory kept.
 LAYERS = {
-    (24576, 1536, 256, 128, 8): (1.6, 1.35),
-    (16384, 2048, 768, 128, 8): (1.25, 1.15),
-    (8192, 4096, 14336, 8, 2): (1.05, 1.05),
+    (24576, 1536, 256, 128, 8): (1.6, 1.35, 2.0),
+    (16384, 2048, 768, 128, 8): (1.25, 1.15, 2.0),
+    (8192, 4096, 14336, 8, 2): (1.05, 1.05, None),
 }
 FEW_TOKENS = (1, 8, 64)
 
@@ -61,8 +61,7 @@ def arguments(
     rng = np.random.default_rng(0)
     chosen = np.argsort(rng.random((tokens, experts), np.float32))[:, :top_k].astype(np.int32)
     weights = rng.dirichlet(np.ones(top_k), tokens).astype(np.float32)
-    x = jnp.asarray(rng.standard_normal((tokens, d)), dtype) if tokens <= 64 else None
-    x = normal(0, (tokens, d), 1, dtype) if x is None else x
+    x = normal(0, (max(tokens, *FEW_TOKENS), d), 1, dtype)[:tokens]
     return x, *matrices(d, n, experts, dtype), jnp.asarray(chosen), jnp.asarray(weights)
 
 
@@ -77,13 +76,17 @@ permute.defvjp(
 )
 
 
+def swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:
+    return jax.nn.silu(gate) * up
+
+
 def composed(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> jax.Array:
     order = jnp.argsort(experts.ravel())
     inverse = jnp.zeros_like(order).at[order].set(jnp.arange(order.size), unique_indices=True)
     sizes = jnp.bincount(experts.ravel(), length=len(w_in))
     rows = permute(jnp.repeat(x, experts.shape[1], axis=0), order, inverse)
     gate, up = jnp.split(jp.ragged_dot(rows, w_in, sizes), 2, axis=1)
-    rows = jp.ragged_dot(jax.nn.silu(gate) * up, w_out, sizes)
+    rows = jp.ragged_dot(jax.checkpoint(swiglu, prevent_cse=False)(gate, up), w_out, sizes)
     terms = permute(rows, inverse, order).reshape(*experts.shape, -1)
     return jnp.sum(weights[..., None] * terms, axis=1).astype(x.dtype)
 
@@ -118,6 +121,20 @@ def with_gradients_in_torch(*args: Any) -> Any:
     return y, *torch.autograd.grad(y, (x, w_in, w_out, weights), args[5])
 
 
+def memory_kept(layer: tuple[int, ...], target: float | None) -> Measure:
+    def bytes_kept(f: Callable[..., Any]) -> int:
+        def pull_back(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> Any:
+            return jax.vjp(lambda *a: f(*a[:3], experts, a[3]), x, w_in, w_out, weights)[1]
+
+        kept = jax.tree.leaves(jax.eval_shape(pull_back, *args))
+        return sum(x.size * x.dtype.itemsize for x in kept) - args[1].nbytes - args[2].nbytes
+
+    args = arguments(*layer)
+    work = f"moe {', '.join(map(str, layer))}, memory kept"
+    ours, peers = bytes_kept(jp.moe), bytes_kept(composed)
+    return Measure(work, lambda: [Row(work, ours, "on jp.ragged_dot", peers, target, unit="bytes")])
+
+
 def many_tokens(layer: tuple[int, ...], targets: tuple[float, float]) -> Iterator[Compare]:
     import torch
 
@@ -148,7 +165,7 @@ def read_experts(w_in: jax.Array, w_out: jax.Array, chosen: jax.Array) -> Any:
 def slot_by_slot(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> jax.Array:
     def term(slot: Any) -> jax.Array:
         gate, up = jnp.split(x[slot[0]] @ w_in[slot[1]], 2)
-        return (jax.nn.silu(gate) * up) @ w_out[slot[1]]
+        return swiglu(gate, up) @ w_out[slot[1]]
 
     tokens = jnp.arange(experts.size) // experts.shape[1]
     terms = jax.lax.map(term, (tokens, experts.ravel())).reshape(*experts.shape, -1)
@@ -171,9 +188,10 @@ def few_tokens(layer: tuple[int, ...]) -> Compare:
     )
 
 
-def cuda() -> Iterator[Compare]:
-    for layer, targets in LAYERS.items():
-        yield from many_tokens(layer, targets)
+def cuda() -> Iterator[Compare | Measure]:
+    for layer, (forward, both, memory) in LAYERS.items():
+        yield from many_tokens(layer, (forward, both))
+        yield memory_kept(layer, memory)
     for layer in LAYERS:
         yield from (few_tokens((tokens, *layer[1:])) for tokens in FEW_TOKENS)
 
@@ -184,7 +202,7 @@ def cpu() -> Iterator[Compare]:
 
     def one_expert(rows: jax.Array, w_in: jax.Array, w_out: jax.Array) -> jax.Array:
         gate, up = jnp.split(rows @ w_in, 2, axis=1)
-        return (jax.nn.silu(gate) * up) @ w_out
+        return swiglu(gate, up) @ w_out
 
     dense = jnp.repeat(x, experts.shape[1], axis=0), w_in[0], w_out[0]
     peer = Peer("as many rows, one expert", jax.jit(one_expert), *dense, same_result=False)

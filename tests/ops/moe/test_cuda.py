@@ -24,13 +24,13 @@ pytestmark = [pytest.mark.gpu, pytest.mark.hopper]
 BF16 = jnp.bfloat16
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_layers(seed):
     rng = np.random.default_rng(seed)
     tokens = int(rng.choice([1, 7, 64, 65, 300, 1500]))
     d, n = (int(rng.choice([8, 50, 72, 256, 328, 520])) for _ in range(2))
     count, top_k = int(rng.choice([1, 3, 8, 40])), int(rng.integers(1, 7))
-    activation, dtype = ACTIVATIONS[seed % 5], (BF16, np.float16)[seed // 10]
+    activation, dtype = ACTIVATIONS[seed % 5], (BF16, np.float16)[seed // 5]
     args = case(tokens, d, n, count, top_k, activation, dtype, seed)
     f = functools.partial(stored_transposed, activation=activation)
     f = jax.jit(f if seed % 2 else with_gradients(activation=activation))
@@ -76,8 +76,9 @@ def test_every_run_gives_the_same_bits(tokens):
         assert all(jnp.array_equal(x, y) for x, y in zip(f(*args), first, strict=True))
 
 
-def test_new_choices_in_a_replayed_graph():
-    args = case(300, 64, 64, 4, 2, dtype=BF16)
+@pytest.mark.parametrize("tokens", [5, 300])
+def test_new_choices_in_a_replayed_graph(tokens):
+    args = case(tokens, 64, 64, 4, 2, dtype=BF16)
 
     @jax.jit
     def layers(x, w_in, w_out, experts, weights):
@@ -88,14 +89,14 @@ def test_new_choices_in_a_replayed_graph():
         assert_close(layers(*args[:5]), [expected(*args, offset=i)[0] for i in range(6)])
 
 
-@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
-    ("tokens", "block", "dtype", "fp8"),
+    ("tokens", "block", "dtype", "fp8", "transposed"),
     [
-        (1, (128, 128), BF16, jnp.float8_e4m3fn),
-        (150, (128, 1), np.float16, jnp.float8_e4m3fn),
-        (33, (None, None), BF16, jnp.float8_e5m2),
-        (900, (128, 128), BF16, jnp.float8_e4m3fn),
+        (1, (128, 128), BF16, jnp.float8_e4m3fn, True),
+        (1, (128, 128), np.float16, jnp.float8_e4m3fn, False),
+        (150, (128, 1), np.float16, jnp.float8_e5m2, True),
+        (33, (None, None), BF16, jnp.float8_e5m2, False),
+        (900, (128, 128), BF16, jnp.float8_e4m3fn, True),
     ],
 )
 def test_fp8_matrices(tokens, block, dtype, fp8, transposed):

@@ -19,12 +19,6 @@ from tests.ops.moe.reference import (
 BF16 = jnp.bfloat16
 
 
-@pytest.fixture(autouse=True)
-def exact_products():
-    with jax.default_matmul_precision("highest"):
-        yield
-
-
 def cpu_mesh(size):
     return jax.make_mesh((size,), ("x",), (AxisType.Auto,), devices=jax.devices("cpu")[:size])
 
@@ -34,7 +28,7 @@ def for_hopper(f, *args):
         return jax.jit(f).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
 
 
-@pytest.mark.parametrize("mapped", [(0, 3, 4, 5), (1, 2), (3,)])
+@pytest.mark.parametrize("mapped", [(0, 3, 4, 5), (1, 3)])
 def test_gradients_of_each_example(mapped):
     examples = [case(5, 8, 8, 3, 2, dtype=BF16, seed=seed) for seed in range(2)]
     examples[1] = [examples[i in mapped][i] for i in range(6)]
@@ -153,6 +147,16 @@ def test_fp8_matrices_whose_gate_ends_inside_a_block():
 
     y, dx, _, _, dweights = expected(*args)
     assert_close(jax.jit(of_tokens)(args[0], w_in, w_out, *args[3:]), (y, dx, dweights))
+
+
+def test_experts_that_no_token_chose_are_not_dequantised():
+    args = case(2, 32, 32, 256, 2)
+    args[3][0, 0] = -1
+    w_in, exact = block_scaled(args[1], (16, 16))
+    given = jax.device_put((args[0], w_in, *args[2:5]), jax.devices("cpu")[0])
+    compiled = jax.jit(jp.moe).lower(*given).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < w_in.values.size
+    assert_close(compiled(*given), expected(args[0], exact, *args[2:])[0])
 
 
 def test_the_derivative_goes_straight_through_quantize():

@@ -14,9 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxplug._core.dims import is_static
 from jaxplug._core.primitive import vary_together
 from jaxplug._ops.matmul.plain import ACTIVATIONS, accumulator
 from jaxplug._ops.matmul.primitives import ragged_dot_grad_p, ragged_dot_p
+from jaxplug._ops.matmul.scaled import Block, Scaled
 from jaxplug._ops.moe.primitives import GATES, LAYER_OPERANDS, Layer, count_examples, layer_of
 
 Results = list[jax.Array]
@@ -28,10 +30,8 @@ class _Routing:
     def __init__(self, layer: Layer, precision: str | None) -> None:
         self._count = layer.w_in.shape[0]
         self._settings = {"dtype": layer.x.dtype, "precision": precision}
-        count = jnp.asarray(self._count, jnp.int32)
-        local = layer.experts - layer.offset  # It wraps round to a negative number, if at all.
-        routed = (layer.experts >= layer.offset) & (local >= 0) & (local < count)
-        keys = jnp.where(routed, local, count).ravel()
+        local, routed = _local_experts(layer)
+        keys = jnp.where(routed, local, jnp.asarray(self._count, jnp.int32)).ravel()
         numbers = lax.iota(np.int32, keys.size)
         self._slots = lax.sort_key_val(keys, numbers)[1]
         self._rows = numbers.at[self._slots].set(numbers, unique_indices=True).reshape(routed.shape)
@@ -60,6 +60,28 @@ class _Routing:
         return vary_together(*rounded, self._sizes, jnp.int32(0))
 
 
+def _local_experts(layer: Layer) -> tuple[jax.Array, jax.Array]:
+    """The index of each slot's matrices, and whether they exist."""
+    local = layer.experts - layer.offset  # It wraps round to a negative number, if at all.
+    count = jnp.asarray(layer.w_in.shape[0], jnp.int32)
+    return local, (layer.experts >= layer.offset) & (local >= 0) & (local < count)
+
+
+def _with_matrices_by_slot(
+    layer: Layer, quantized: Sequence[jax.Array], blocks: Sequence[Block | None]
+) -> Layer:
+    """The same layer with an expert for each slot, so that no others need dequantising."""
+    local, routed = _local_experts(layer)
+    chosen = jnp.where(routed, local, 0).ravel()
+    parts = (_take(x, chosen) for x in quantized)
+    w_in, w_out = (
+        Scaled(next(parts), next(parts), block).dequantize(w.dtype) if block else _take(w, chosen)
+        for w, block in zip((layer.w_in, layer.w_out), blocks, strict=True)
+    )
+    experts = jnp.where(routed, lax.iota(np.int32, chosen.size).reshape(routed.shape), -1)
+    return layer._replace(w_in=w_in, w_out=w_out, experts=experts, offset=jnp.int32(0))
+
+
 def _take(x: jax.Array, indices: jax.Array) -> jax.Array:
     return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -86,9 +108,16 @@ def _for_each_example(f: Callable[..., Results]) -> Callable[..., Results]:
 
 @_for_each_example
 def forward(
-    *operands: jax.Array, activation: str, precision: str | None, keeps: bool, **_: Any
+    *operands: jax.Array,
+    activation: str,
+    precision: str | None,
+    keeps: bool,
+    blocks: Sequence[Block | None] = (),
 ) -> Results:
     layer = layer_of(operands)
+    sizes = layer.experts.size, layer.w_in.shape[0]
+    if any(blocks) and is_static(sizes) and sizes[0] < sizes[1]:
+        layer = _with_matrices_by_slot(layer, operands[LAYER_OPERANDS:], blocks)
     routing = _Routing(layer, precision)
     wide = routing.weights.dtype
     pre_activation = routing.multiply(routing.rows_of_tokens(layer.x), layer.w_in)

@@ -46,9 +46,11 @@ def _register(primitive: Primitive, fused: Body | None, of_products: Body) -> No
         obstacle = _obstacle(platform, ctx, layer) if fused else "the kernels have no forward mode"
         reason = obstacle or f"{layer.x.dtype} on sm_90a"
         if any(params.get("blocks", ())):
-            if why := obstacle or hopper.fp8_obstacle(layer, params["blocks"]):
+            if obstacle:
+                reason += "; FP8 matrices are dequantised"
+            elif why := hopper.fp8_obstacle(layer, params["blocks"]):
                 params["blocks"] = (None, None)
-                reason += "; FP8 matrices are dequantised" + ("" if obstacle else f", as {why}")
+                reason += f"; FP8 matrices are dequantised, as {why}"
             else:
                 reason += "; FP8 matrices are read in place"
         if fused and not obstacle:

@@ -23,16 +23,18 @@ CUtensorMap map_of(const StreamedProduct& product, int64_t experts) {
              : tensor_map({matrices.data, experts, product.k, n, size}, kStreamDepth);
 }
 
-// As many stages as fit, each with room for the rows of an expert that every token chose.
+// Each stage has room for the rows of an expert that every token chose.
 void lay_out_stages(StreamParameters& s, const Problem& p) {
   constexpr int kSwizzleAlignment = 1024;
+  constexpr int kBytesInFlight =
+      96 * 1024;  // More only lengthen the queues that the grid meets in.
   s.rows_per_pass = std::min<int64_t>(kStreamRows, ceil_div(p.tokens, 8) * 8);
   s.panels_bytes =
       2 * kPanel * kStreamDepth * std::max(size_of(p.w_in.type), size_of(p.w_out.type));
   const int bytes =
       s.panels_bytes + 2 * kPanel * sizeof(float) + s.rows_per_pass * 2 * kStreamDepth;
   s.stage_bytes = ceil_div(bytes, kSwizzleAlignment) * kSwizzleAlignment;
-  s.stages = matmul::kSharedBytes / s.stage_bytes;
+  s.stages = kBytesInFlight / s.panels_bytes;
   while (s.stages * s.stage_bytes + stream_table_bytes(s.stages, p.choices) >
          matmul::kSharedBytes) {
     --s.stages;
@@ -43,7 +45,7 @@ void lay_out_stages(StreamParameters& s, const Problem& p) {
 
 // Streaming wastes no tensor work on padding, but reads a matrix again for each kStreamRows rows.
 bool suits_streaming(const Problem& p) {
-  constexpr int kMostSlots = 4096, kMostMeanRows = 32;
+  constexpr int kMostSlots = 2048, kMostMeanRows = 16;
   const int slots = p.choices.slots;
   const bool few = slots <= kMostSlots &&
                    (p.tokens <= kStreamRows || slots <= kMostMeanRows * p.choices.expert_count);

@@ -26,6 +26,7 @@ struct Activate {
 
   __device__ Fetched fetch(const Spot&) const { return {}; }
 
+  template <Activation kActivation>
   __device__ void finish(const Spot& spot, const Vector (&sums)[2], Fetched) const {
     const bool gated = p.nonlinearity.gated;
 #pragma unroll
@@ -38,7 +39,7 @@ struct Activate {
       if (gated && panel == 1) break;
       float values[kVector], factors[kVector];
       unpack_all(kType, sums[panel].pairs, values);
-      matmul::activate<kType>(p.nonlinearity.activation, values);
+      matmul::activate<kType>(kActivation, values);
       if (gated) {
         unpack_all(kType, sums[1].pairs, factors);
 #pragma unroll
@@ -51,35 +52,17 @@ struct Activate {
   const ProductParameters& p;
 };
 
-// Replaces `x` by its activation, and gives the derivative there.
-template <int kCount>
-__device__ void differentiate(Activation activation, float (&x)[kCount], float (&slopes)[kCount]) {
-  if (activation == Activation::kRelu) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      slopes[i] = x[i] > 0;
-      x[i] = x[i] < 0 ? 0 : x[i];
-    }
-    return;
-  }
-  // Both others are x sigmoid(u), for some u(x).
-  constexpr float kLog2E = 1.4426950409f;
-  const auto apply = [&](int i, float u_over_x, float u_slope) {
-    const float sigmoid = matmul::falling_sigmoid(-kLog2E * u_over_x * x[i]);
-    x[i] *= sigmoid;
-    slopes[i] = sigmoid + (x[i] - x[i] * sigmoid) * u_slope;
-  };
-  if (activation == Activation::kSilu) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) apply(i, 1, 1);
-    return;
-  }
-  constexpr float kLinear = 1.5957691216f, kCubic = kLinear * 0.044715f;  // sqrt(8 / pi)
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const float square = x[i] * x[i];
-    apply(i, kLinear + kCubic * square, kLinear + 3 * kCubic * square);
-  }
+// An activation's value, and its derivative.
+template <Activation kActivation>
+__device__ float2 differentiate(float x) {
+  if (kActivation == Activation::kRelu) return {x < 0 ? 0 : x, float(x > 0)};
+  // Both others are x sigmoid(linear x + cubic x^3).
+  constexpr bool kIsGelu = kActivation == Activation::kGelu;
+  constexpr float kLog2E = 1.4426950409f, kLinear = kIsGelu ? 1.5957691216f : 1;  // sqrt(8 / pi)
+  const float bend = kIsGelu ? kLinear * 0.044715f * (x * x) : 0;
+  const float sigmoid = matmul::falling_sigmoid(-kLog2E * (kLinear + bend) * x);
+  const float value = x * sigmoid;
+  return {value, sigmoid + (value - value * sigmoid) * (kLinear + 3 * bend)};
 }
 
 // Takes g, the cotangent times w_out transposed. With the hidden values h made again from the
@@ -108,6 +91,7 @@ struct Backpropagate {
     return fetched;
   }
 
+  template <Activation kActivation>
   __device__ void finish(const Spot& spot, const Vector (&sums)[2], const Fetched& fetched) const {
     const bool gated = p.nonlinearity.gated;
     Vector* gradient =
@@ -116,22 +100,23 @@ struct Backpropagate {
     float dot = 0;
 #pragma unroll
     for (int panel = 0; panel < 2; ++panel) {
-      float g[kVector], hidden[kVector], factors[kVector], slopes[kVector], dots[2] = {};
-      unpack_all(kType, fetched.gates[panel].pairs, hidden);
-      differentiate(p.nonlinearity.activation, hidden, slopes);
+      float g[kVector], gates[kVector], factors[kVector], hidden[kVector], dots[2] = {};
       unpack_all(kType, sums[panel].pairs, g);
+      unpack_all(kType, fetched.gates[panel].pairs, gates);
       unpack_all(kType, fetched.factors[panel].pairs, factors);
+      // The gates and factors become their gradients.
 #pragma unroll
       for (int i = 0; i < kVector; ++i) {
-        const float of_factor = g[i] * hidden[i], factor = spot.weight * factors[i];
+        const auto [value, slope] = differentiate<kActivation>(gates[i]);
+        const float of_factor = g[i] * value, weighted_factor = spot.weight * factors[i];
         dots[i % 2] += of_factor * factors[i];
-        slopes[i] *= g[i] * factor;
-        hidden[i] *= factor;
+        hidden[i] = value * weighted_factor;
+        gates[i] = slope * (g[i] * weighted_factor);
         factors[i] = spot.weight * of_factor;
       }
       const bool exists = column(spot, panel) < p.n;
       const int offset = panel * kPanel / kVector;
-      store_if(gradient + offset, packed(kType, slopes), exists);
+      store_if(gradient + offset, packed(kType, gates), exists);
       store_if(gradient + offset + unsigned(p.n) / kVector, packed(kType, factors),
                exists && gated);
       store_if(weighted + offset, packed(kType, hidden), exists);
@@ -141,8 +126,8 @@ struct Backpropagate {
     for (int mask = 1; mask < kPanel / kVector; mask *= 2) {
       dot += __shfl_xor_sync(kAllLanes, dot, mask);
     }
-    if (spot.offset == 0)
-      p.weight_gradients[int64_t{spot.row} * 2 * p.tiles_across + spot.half] = dot;
+    float* terms = p.weight_gradients + int64_t{spot.row} * 2 * p.tiles_across;
+    store_if(terms + spot.half, dot, spot.offset == 0);
   }
 
   __device__ static int column(const Spot& spot, int panel) {
@@ -152,18 +137,18 @@ struct Backpropagate {
   const ProductParameters& p;
 };
 
-// A warp that takes one warpgroup's sums, and lets `Work` finish them. What that must fetch from
-// memory is on its way kAhead turns before.
+// A warp that takes one warpgroup's sums, and lets `Work` finish them. What that needs from memory
+// queues behind the gather's loads, so it is fetched two turns ahead.
 template <class Work>
 __device__ void finish_tiles(Shared& shared, const ProductParameters& p, int panel) {
   constexpr int kLanesPerRow = kPanel / kVector, kRows = kWarpSize / kLanesPerRow;
-  constexpr unsigned kTurnsPerHalf = kPanel / kRows, kTurnsPerWarp = kWarpRows / kRows, kAhead = 2;
+  constexpr unsigned kTurnsPerHalf = kPanel / kRows, kTurnsPerWarp = kWarpRows / kRows;
   const Work work{p};
   const int lane = matmul::opaque(uint32_t(lane_index()));
   Tile tile;
   for (TileReader reader(shared); reader.next(tile);) {
     if (uniform(panel >= tile.panels)) continue;
-    const int first = tile.row + panel * kPanel;
+    const int first = uniform(tile.row + panel * kPanel), across = uniform(tile.across);
     const int2 slots = slots_of_panel(p, first);
     const auto weight = [&](int slot) {
       return Work::kIsWeighted && slot != kAbsent ? weight_of(p.choices, slot) : 0;
@@ -174,32 +159,38 @@ __device__ void finish_tiles(Shared& shared, const ProductParameters& p, int pan
       const auto of_row = [&](auto pair) {
         return __shfl_sync(kAllLanes, top < kWarpSize ? pair.x : pair.y, row);
       };
-      return Spot{2 * tile.across + int(turn / kTurnsPerHalf), lane % kLanesPerRow * kVector,
+      return Spot{2 * across + int(turn / kTurnsPerHalf), lane % kLanesPerRow * kVector,
                   first + row, of_row(slots), Work::kIsWeighted ? of_row(weights) : 0};
     };
-    Spot spots[kAhead];
-    typename Work::Fetched fetched[kAhead];
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) fetched[i] = work.fetch(spots[i] = spot_of(i));
+    typename Work::Fetched fetched[2] = {};
+    // The first round only fetches. With loads before the loop, ptxas would wait for new ones too.
 #pragma unroll 1
-    for (unsigned turn = 0; turn < 2 * kTurnsPerHalf; turn += kAhead) {
-      const int warp = panel * 4 + turn % kTurnsPerHalf / kTurnsPerWarp;
-      if (turn % kTurnsPerWarp == 0) shared.half_given[warp].wait(turn / kTurnsPerHalf);
-      Vector sums[kAhead][2];
+    for (unsigned ahead = 0; ahead <= 2 * kTurnsPerHalf; ahead += 2) {
+      typename Work::Fetched current = fetched[0];
+      const typename Work::Fetched second = fetched[1];
 #pragma unroll
-      for (int i = 0; i < 2 * kAhead; ++i) {
-        const int index = (turn % kTurnsPerWarp + i / 2) * kWarpSize + lane;
-        const uint8_t* buffer = shared.store_buffers[warp][i % 2];
-        sums[i / 2][i % 2] =
-            *reinterpret_cast<const Vector*>(buffer + swizzled<kRowBytes>(index * sizeof(Vector)));
+      for (int i = 0; i < 2; ++i) {
+        Spot next = spot_of(ahead + i);
+        if (ahead == 2 * kTurnsPerHalf) next.slot = kAbsent;
+        fetched[i] = work.fetch(next);
       }
-      if ((turn + kAhead) % kTurnsPerWarp == 0) shared.half_taken[warp].arrive();
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        work.finish(spots[i], sums[i], fetched[i]);
-        spots[i] = spot_of(turn + kAhead + i);
-        if (turn + kAhead >= 2 * kTurnsPerHalf) spots[i].slot = kAbsent;
-        fetched[i] = work.fetch(spots[i]);
+      if (ahead == 0) continue;
+#pragma unroll 1
+      for (unsigned turn = ahead - 2; turn < ahead; ++turn, current = second) {
+        const int warp = panel * 4 + turn % kTurnsPerHalf / kTurnsPerWarp;
+        if (turn % kTurnsPerWarp == 0) shared.half_given[warp].wait(turn / kTurnsPerHalf);
+        const Spot spot = spot_of(turn);
+        const int offset =
+            swizzled<kRowBytes>((turn % kTurnsPerWarp * kWarpSize + lane) * sizeof(Vector));
+        const Vector sums[2] = {*reinterpret_cast<Vector*>(shared.store_buffers[warp][0] + offset),
+                                *reinterpret_cast<Vector*>(shared.store_buffers[warp][1] + offset)};
+        if ((turn + 1) % kTurnsPerWarp == 0) shared.half_taken[warp].arrive();
+        // With no branch inside a turn, the compiler can overlap all of its arithmetic.
+        using enum Activation;
+        const Activation activation = p.nonlinearity.activation;
+        activation == kSilu   ? work.template finish<kSilu>(spot, sums, current)
+        : activation == kGelu ? work.template finish<kGelu>(spot, sums, current)
+                              : work.template finish<kRelu>(spot, sums, current);
       }
     }
   }

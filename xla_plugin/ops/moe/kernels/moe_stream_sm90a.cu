@@ -6,7 +6,7 @@
 // that they meet, and eight multiply. The second product's first stages load before the grid meets.
 //
 // A matrix is the tensor cores' tall operand, so that eight rows fill an instruction, and FP8
-// values are scaled in registers.
+// values are widened in registers. Their scales multiply each stage's sums.
 #include <cooperative_groups.h>
 
 #include "xla_plugin/ops/moe/kernels/combine.cuh"
@@ -15,7 +15,7 @@ namespace jaxplug::moe {
 namespace {
 
 constexpr int kMultiplyWarps = 8, kGatherWarps = kStreamThreads / kWarpSize - kMultiplyWarps - 1;
-constexpr int kMmaRows = 8, kMmaK = 16;
+constexpr int kMmaRows = 8, kMmaK = 16, kInstructions = kStreamDepth / kMmaK;
 constexpr int kInputBytes = 2 * kStreamDepth;  // of a row in a stage
 
 // Some of one expert's rows, to be multiplied by one strip of its matrix.
@@ -45,30 +45,22 @@ class Stream {
     route();
 #pragma unroll 1
     for (int product = 0; product < 2; ++product) {
-      const ExpertMatrices& matrices = p_.products[product].matrices;
       if (warp_ > kMultiplyWarps) {
         gather(product);
       } else if (warp_ == kMultiplyWarps) {
         if (elect_one()) load(product);
         __syncwarp();
-      } else if (matrices.type == kType) {
-        matrices.transposed ? multiply<false, true>(product) : multiply<false, false>(product);
       } else {
-        matrices.transposed ? multiply<true, true>(product) : multiply<true, false>(product);
+        multiply(product);
       }
       cooperative_groups::this_grid().sync();
     }
-    const int64_t vectors = p_.combine.width / kVector;
-    const int64_t count = p_.choices.slots / p_.choices.top_k * vectors;
-    for (int64_t i = (warp_ * gridDim.x + blockIdx.x) * kWarpSize + lane_index(); i < count;
-         i += gridDim.x * kStreamThreads) {
-      combine<8>(p_.choices, p_.combine, i / vectors, i % vectors,
-                 [&](int slot) { return experts_[slot] == kAbsent ? kAbsent : slot; });
-    }
+    combine_terms();
   }
 
  private:
   using Sums = float[kStreamRows / kMmaRows][4];
+  using Fragments = uint32_t[kInstructions][4];  // a warp's share of a stage's panels
 
   __device__ void set_up() const {
     prefetch_descriptor(maps_);
@@ -81,26 +73,33 @@ class Stream {
     fence_barrier_init();
   }
 
+  // Code that runs once is fetched from memory as it runs, so these loops are not unrolled.
+  template <class F>
+  __device__ static void for_each(int begin, int end, int stride, F f) {
+#pragma unroll 1
+    for (int i = begin; i < end; i += stride) f(i);
+  }
+
   // A counting sort. The order of an expert's slots may vary, since it affects no result.
   __device__ void route() const {
     const Choices& choices = p_.choices;
-    const int experts = choices.expert_count;
-    for (int i = threadIdx.x; i < choices.slots; i += kStreamThreads)
-      experts_[i] = choices.expert(i);
-    for (int i = threadIdx.x; i <= experts; i += kStreamThreads) ends_[i - 1] = 0;
+    const auto for_slots = [&](auto f) { for_each(threadIdx.x, choices.slots, kStreamThreads, f); };
+    for_each(threadIdx.x, choices.expert_count + 1, kStreamThreads,
+             [&](int i) { ends_[i - 1] = 0; });
+    for_slots([&](int slot) { experts_[slot] = choices.expert(slot); });
     __syncthreads();
-    for (int i = threadIdx.x; i < choices.slots; i += kStreamThreads) {
-      if (experts_[i] != kAbsent) atomicAdd(ends_ + experts_[i], 1);
-    }
+    for_slots([&](int slot) {
+      if (experts_[slot] != kAbsent) atomicAdd(ends_ + experts_[slot], 1);
+    });
     __syncthreads();
     if (warp_ == 0) list_experts();
     __syncthreads();
-    for (int i = threadIdx.x; i < choices.slots; i += kStreamThreads) {
-      if (experts_[i] == kAbsent) continue;
-      const int row = atomicAdd(ends_ + experts_[i], 1);
-      slots_[row] = i;
-      tokens_[row] = i / choices.top_k;
-    }
+    for_slots([&](unsigned slot) {
+      if (experts_[slot] == kAbsent) return;
+      const int row = atomicAdd(ends_ + experts_[slot], 1);
+      slots_[row] = slot;
+      tokens_[row] = slot / choices.top_k;
+    });
     __syncthreads();
   }
 
@@ -111,15 +110,28 @@ class Stream {
     const int begin = lane_index() * run, end = min(begin + run, experts);
     const auto tally = [&](int expert) { return ends_[expert] | (ends_[expert] > 0) << 16; };
     int own = 0;
-    for (int expert = begin; expert < end; ++expert) own += tally(expert);
+    for_each(begin, end, 1, [&](int expert) { own += tally(expert); });
     int before = running_sum(own) - own;
-    for (int expert = begin; expert < end; ++expert) {
+    for_each(begin, end, 1, [&](int expert) {
       const int added = tally(expert);
       if (added) chosen_[before >> 16] = expert;
       ends_[expert] = before & 0xffff;
       before += added;
-    }
+    });
     if (lane_index() == kWarpSize - 1) *chosen_count_ = before >> 16;
+  }
+
+  // The grid's warps take turns at runs of a token's columns.
+  __device__ void combine_terms() const {
+    const unsigned vectors = p_.combine.width / kVector, runs = ceil_div(vectors, kWarpSize);
+    const unsigned tokens = unsigned(p_.choices.slots) / p_.choices.top_k;
+    const int warps = gridDim.x * kStreamThreads / kWarpSize;
+    for_each(warp_ * gridDim.x + blockIdx.x, tokens * runs, warps, [&](unsigned turn) {
+      const unsigned column = turn % runs * kWarpSize + lane_index();
+      if (column >= vectors) return;
+      combine<8>(p_.choices, p_.combine, turn / runs, column,
+                 [&](int slot) { return experts_[slot] == kAbsent ? kAbsent : slot; });
+    });
   }
 
   // The turns go on from one product to the next, so that the idlest blocks start the second.
@@ -147,7 +159,7 @@ class Stream {
   __device__ float* scales() const { return reinterpret_cast<float*>(panels() + p_.panels_bytes); }
   __device__ uint8_t* inputs() const { return reinterpret_cast<uint8_t*>(scales() + 2 * kPanel); }
 
-  __device__ static int input_offset(int row, int k) {
+  __device__ static int input_offset(unsigned row, int k) {
     return row * kInputBytes + (2 * k ^ row % kMmaRows * sizeof(Vector));
   }
 
@@ -160,7 +172,7 @@ class Stream {
     return column + (product.nonlinearity.gated ? panel * product.n : 0);
   }
 
-  // Runs ahead into the next product, as far as the ring lets it before the grid has met.
+  // Runs ahead into the next product, so that memory is busy while the grid meets.
   __device__ void load(int product) {
 #pragma unroll 1
     for (int index = product; index < 2; ++index) {
@@ -242,100 +254,126 @@ class Stream {
 
   // An instruction takes eight columns of each panel, so a thread has a gate and its factor.
   // ldmatrix moves pairs of bytes, so two warps may have to share sixteen columns by turns.
-  template <bool kScaled, bool kKContiguous>
-  __device__ int own_column() const {
+  __device__ int own_column(bool is_scaled, bool transposed) const {
     const int row = lane_index() / 4;
-    return kScaled && !kKContiguous ? warp_ / 2 * 16 + 2 * row + warp_ % 2 : warp_ * 8 + row;
+    return is_scaled && !transposed ? warp_ / 2 * 16 + 2 * row + warp_ % 2 : warp_ * 8 + row;
   }
 
-  template <bool kScaled, bool kKContiguous>
   __device__ void multiply(int index) {
     const StreamedProduct& product = p_.products[index];
+    const DType type = product.matrices.type;
+    const bool transposed = product.matrices.transposed;
+    const int column = own_column(type != kType, transposed);
     for_each_pass(index, [&](const Pass& pass) {
       Sums sums = {};
-#pragma unroll 1
-      for (int k = 0; k < product.k; k += kStreamDepth, advance()) {
-        full_[stage_].wait(parity_);
-        uint32_t fragments[kStreamDepth / kMmaK][4];
-        load_fragments<kScaled, kKContiguous>(fragments, product.matrices.type);
-#pragma unroll
-        for (int group = 0; group < kStreamRows / kMmaRows; ++group) {
-          if (group * kMmaRows >= pass.rows) break;
-          // The rows past the last repeat it.
-          const int row =
-              group * kMmaRows + (kScaled && kKContiguous ? lane_index() / 4 : lane_index() % 8);
-          multiply_rows<kScaled && kKContiguous>(sums[group], fragments, min(row, pass.rows - 1));
-        }
-        __syncwarp();
-        if (lane_index() == 0) empty_[stage_].arrive();
+      if (type == kType) {
+        transposed ? sum_stages<2, true>(sums, product, pass.rows, column)
+                   : sum_stages<2, false>(sums, product, pass.rows, column);
+      } else {
+        transposed ? sum_stages<1, true>(sums, product, pass.rows, column)
+                   : sum_stages<1, false>(sums, product, pass.rows, column);
       }
-      store(product, pass, sums, own_column<kScaled, kKContiguous>());
+      store(product, pass, sums, column);
       return true;
     });
   }
 
-  template <bool kScaled, bool kKContiguous, int kCount>
-  __device__ void load_fragments(uint32_t (&fragments)[kCount][4], DType type) const {
-    constexpr int kSize = kScaled ? 1 : 2, kPanelBytes = kPanel * kStreamDepth * kSize;
-    const int lane = lane_index();
-    const uint8_t* panel = panels() + lane / 8 % 2 * kPanelBytes;
-    const auto load = [&](uint32_t (&values)[4], int k) {
-      if constexpr (kKContiguous) {
-        const int byte = k * kSize + lane / 16 * sizeof(Vector);
-        const int line = byte / kRowBytes * kPanel + warp_ * 8 + lane % 8;
-        load_matrices<false>(values,
-                             panel + swizzled<kRowBytes>(line * kRowBytes + byte % kRowBytes));
-      } else {
-        const int line = k + lane / 16 * 8 + lane % 8, byte = warp_ * kSize / 2 * sizeof(Vector);
-        load_matrices<true>(values, panel + swizzled<kPanel * kSize>(line * kPanel * kSize + byte));
+  // kSize is the bytes of a value of the matrix.
+  template <int kSize, bool kKContiguous>
+  __device__ void sum_stages(Sums& sums, const StreamedProduct& product, int rows, int column) {
+    // Or the compiler would keep the addresses of every variant in registers.
+    const int lane = __shfl_sync(kAllLanes, lane_index(), lane_index());
+    const bool is_e4m3 = uniform(product.matrices.type == DType::kE4M3);
+    rows = uniform(rows);
+#pragma unroll 1
+    for (int left = uniform(product.k); left > 0; left -= kStreamDepth, advance()) {
+      Fragments fragments;
+      float2 own_scales{1, 1};
+      full_[stage_].wait(parity_);
+      load_fragments<kSize, kKContiguous>(fragments, lane);
+      if (kSize == 1) {
+        own_scales = {scales()[column], scales()[kPanel + column]};
+        is_e4m3 ? widen<DType::kE4M3>(fragments) : widen<DType::kE5M2>(fragments);
       }
-    };
-    if constexpr (!kScaled) {
+      multiply_rows<kSize == 1 && kKContiguous>(sums, fragments, own_scales, rows, lane);
+      __syncwarp();
+      if (lane == 0) empty_[stage_].arrive();
+    }
+  }
+
+  // With values of kSize 1, only the low half of each register counts.
+  template <int kSize, bool kKContiguous>
+  __device__ void load_fragments(Fragments& fragments, int lane) const {
+    constexpr int kLineBytes = kKContiguous ? kRowBytes : kPanel * kSize;
+    const uint8_t* panel = panels() + (lane >> 3 & 1) * kPanel * kStreamDepth * kSize;
+    const int line = (lane & 7) + 8 * (kKContiguous ? warp_ : lane >> 4);
+    const int vector = kKContiguous ? lane >> 4 : warp_ * kSize >> 1;
+    const int first = swizzled<kLineBytes>(line * kLineBytes + vector * sizeof(Vector));
+    uint32_t values[4];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) load(fragments[i], i * kMmaK);
-    } else {
-      const int column = own_column<kScaled, kKContiguous>();
-      const float own_scales[2] = {scales()[column], scales()[kPanel + column]};
-      uint32_t bytes[4];
+    for (int i = 0; i < kInstructions; ++i) {
+      const int byte = i * kMmaK * kSize;
+      if (!kKContiguous) {
+        load_matrices<true>(values, panel + first + i * kMmaK * kLineBytes);
+      } else if (kSize == 2 || i % 2 == 0) {
+        const int box = byte / kRowBytes * kPanel * kRowBytes;
+        load_matrices<false>(values, panel + box + (first ^ byte % kRowBytes));
+      }
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        // Along K a thread gets four adjacent steps of the sum, for two instructions at once.
-        if (!kKContiguous || i % 2 == 0) load(bytes, i * kMmaK);
-#pragma unroll
-        for (int j = 0; j < 4; ++j) {
-          const uint32_t pair = kKContiguous ? bytes[i % 2 * 2 + j % 2] >> j / 2 * 16
-                                             : __byte_perm(bytes[j], 0, warp_ % 2 ? 0x31 : 0x20);
-          const float2 values = unpack(DType::kF16, widen_pair(type, pair));
-          fragments[i][j] = pack(kType, values.x * own_scales[j % 2], values.y * own_scales[j % 2]);
-        }
+      for (int j = 0; j < 4; ++j) {
+        // Along K a thread gets four adjacent FP8 values, for each of two instructions.
+        fragments[i][j] = kSize == 2     ? values[j]
+                          : kKContiguous ? values[i % 2 * 2 + j % 2] >> j / 2 * 16
+                                         : __byte_perm(values[j], 0, warp_ & 1 ? 0x31 : 0x20);
       }
     }
   }
 
-  // Two chains of instructions halve the wait for each one's result.
-  template <bool kInFours, int kCount>
-  __device__ void multiply_rows(float (&sums)[4], const uint32_t (&fragments)[kCount][4],
-                                int row) const {
-    float odd_sums[4] = {};
+  // Both 16-bit types hold every FP8 value.
+  template <DType kFormat>
+  __device__ static void widen(Fragments& fragments) {
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      uint32_t pairs[4];
-      if constexpr (kInFours) {
-#pragma unroll
-        for (int j = 0; j < 2; ++j) {
-          const int offset = input_offset(row, (i + j) * kMmaK + lane_index() % 4 * 4);
-          const uint2 four = *reinterpret_cast<const uint2*>(inputs() + offset);
-          pairs[2 * j] = four.x;
-          pairs[2 * j + 1] = four.y;
-        }
-      } else {
-        load_matrices<false>(pairs, inputs() + input_offset(row, i * kMmaK + lane_index() / 8 * 8));
-      }
-      mma<kType>(sums, fragments[i], pairs[0], pairs[1]);
-      mma<kType>(odd_sums, fragments[i + 1], pairs[2], pairs[3]);
+    for (int i = 0; i < 4 * kInstructions; ++i) {
+      uint32_t& pair = fragments[i / 4][i % 4];
+      pair = widen_pair(kFormat, pair);
+      const float2 values = unpack(DType::kF16, pair);
+      if (kType != DType::kF16) pair = pack(kType, values.x, values.y);
     }
+  }
+
+  // With kInFours a thread reads the rows as it does FP8 values along K.
+  template <bool kInFours>
+  __device__ void multiply_rows(Sums& sums, const Fragments& fragments, float2 own_scales, int rows,
+                                int lane) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += odd_sums[i];
+    for (int group = 0; group < kStreamRows / kMmaRows; ++group) {
+      if (group > 0 && group * kMmaRows >= rows) break;
+      // The rows past the last repeat it.
+      const int row = min(group * kMmaRows + (kInFours ? lane >> 2 : lane & 7), rows - 1);
+      const int first = input_offset(row, kInFours ? (lane & 3) * 4 : (lane >> 3) * 8);
+      const auto at = [&](int instruction) { return inputs() + (first ^ instruction * 2 * kMmaK); };
+      uint32_t pairs[kInstructions / 2][4];
+#pragma unroll
+      for (int i = 0; i < kInstructions; ++i) {
+        if constexpr (kInFours) {
+          const uint2 four = *reinterpret_cast<const uint2*>(at(i));
+          pairs[i / 2][i % 2 * 2] = four.x;
+          pairs[i / 2][i % 2 * 2 + 1] = four.y;
+        } else if (i % 2 == 0) {
+          load_matrices<false>(pairs[i / 2], at(i));
+        }
+      }
+      float parts[2][4] = {};  // Two chains of instructions halve the wait for each one's result.
+#pragma unroll
+      for (int i = 0; i < kInstructions; ++i) {
+        const uint32_t* pair = pairs[i / 2] + i % 2 * 2;
+        mma<kType>(parts[i % 2], fragments[i], pair[0], pair[1]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        sums[group][i] += (parts[0][i] + parts[1][i]) * (i < 2 ? own_scales.x : own_scales.y);
+      }
+    }
   }
 
   // Of each group, a thread has two adjacent rows in one column of each panel.

@@ -47,11 +47,11 @@ struct Product {
     dependent_launch_wait();
 
     if (role < 0) {
-      claim_registers<kFinishes ? 184 : 216>();
+      claim_registers<kFinishes ? 176 : 216>();
       consume(shared, Epilogue(shared, maps, p, warp), warp);
       return;
     }
-    release_registers<kFinishes ? 136 : 72>();
+    release_registers<kFinishes ? 152 : 72>();
     if (role == 0) {
       const bool pairs_halves = std::is_same_v<Work, Activate<kType>> && p.nonlinearity.gated;
       Scheduler<kSumsRows>(shared, p).run(
@@ -119,6 +119,7 @@ struct Product {
     do {
       const Shared::Stage& stage = shared.stages[position.stage];
       shared.stage_full[position.stage].wait(position.parity);
+      if (kGathers) fence_async_proxy();
       wgmma_fence(sums);
 #pragma unroll
       for (int slice = 0; slice < kTileK / matmul::kInstructionK; ++slice) {

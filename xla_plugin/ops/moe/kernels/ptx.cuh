@@ -147,7 +147,7 @@ __device__ __forceinline__ Vector packed(DType type, const float (&values)[kVect
   return vector;
 }
 
-// These two take no branch. What is not `wanted` reads as the pair `otherwise`.
+// These take no branch. What is not `wanted` reads as the pair `otherwise`.
 __device__ __forceinline__ Vector load_once(const Vector* from, bool wanted, uint32_t otherwise) {
   Vector v{otherwise, otherwise, otherwise, otherwise};
   asm volatile(
@@ -167,6 +167,12 @@ __device__ __forceinline__ void store_if(Vector* to, const Vector& v, bool wante
       :
       : "r"(v.pairs[0]), "r"(v.pairs[1]), "r"(v.pairs[2]), "r"(v.pairs[3]), "l"(to),
         "r"(int{wanted}));
+}
+
+__device__ __forceinline__ void store_if(float* to, float value, bool wanted) {
+  asm volatile("{ .reg .pred p;\n setp.ne.u32 p, %2, 0;\n @p st.global.f32 [%1], %0; }"
+               :
+               : "f"(value), "l"(to), "r"(int{wanted}));
 }
 
 // The sum of `value` over the lanes up to and including this one.
