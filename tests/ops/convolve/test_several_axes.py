@@ -194,6 +194,27 @@ def test_gradients_on_an_explicit_mesh_and_in_shard_map(manual, x, k):
         assert_close(result, wanted)
 
 
+@pytest.mark.parametrize(
+    ("x", "k", "dtype"),
+    [((8, 16), (2, 4), C64), ((8, 12, 8), (6, 4, 2), F32), ((104, 8), (102, 2), C64)],
+)
+def test_convolved_axes_may_be_sharded_on_an_explicit_mesh(x, k, dtype):
+    rng = np.random.default_rng(0)
+    x, k = normal(rng, x, dtype), normal(rng, k, dtype)
+
+    @jax.jit
+    def with_gradients(x, k):
+        y, pull_back = jax.vjp(jp.fftconvolve, x, k)
+        return y, *pull_back(y)
+
+    expected = scipy.signal.fftconvolve(wide(x), wide(k)), *jax.device_get(with_gradients(x, k))[1:]
+    explicit = (jax.sharding.AxisType.Explicit,) * 2
+    with jax.set_mesh(jax.make_mesh((2, 2), ("a", "b"), explicit, devices=jax.devices("cpu")[:4])):
+        results = with_gradients(*jax.device_put((x, k), PartitionSpec("a", "b")))
+    for result, wanted in zip(results, expected, strict=True):
+        assert_close(result, wanted)
+
+
 @pytest.mark.parametrize("shape", ["b, 30, 40", "b, h + 5, w + 6"])
 def test_export_with_symbolic_sizes(shape):
     rng = np.random.default_rng(0)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxplug._core.dims import is_static
 from jaxplug._ops.convolve.images import convolve_images, is_small_filter
 from jaxplug._ops.convolve.spectra import Window, between_transforms, convolve_spectra
+from jaxplug._ops.fft.sharded import whole_along
 
 # Spectra are complex, so their tiles have half the rows and overlap more.
 _MOST_TAPS_IN_SPECTRA = 48
@@ -19,6 +20,7 @@ def convolve_over_axes(
     x: jax.Array, k: jax.Array, windows: Sequence[Window], dtype: np.dtype
 ) -> jax.Array:
     """The result has `dtype`, or the type in which that is computed."""
+    x, k = (whole_along(operand, [window.axis for window in windows]) for operand in (x, k))
     axes, starts, lengths = zip(*windows[-2:], strict=True)
     sizes, taps = (tuple(operand.shape[axis] for axis in axes) for operand in (x, k))
     # Convolution commutes, so the smaller operand can be the filter.

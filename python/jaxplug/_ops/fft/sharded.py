@@ -62,6 +62,17 @@ def sharded_like(y: jax.Array, x: jax.Array) -> jax.Array:
     return jax.sharding.reshard(y, where_it_divides(wanted.mesh, wanted.spec, y.shape))
 
 
+def whole_along(x: jax.Array, axes: Sequence[int]) -> jax.Array:
+    """Gathers `axes` on an explicit mesh, where a sharded axis cannot be padded to any length."""
+    sharding = jax.typeof(x).sharding
+    spec = list(sharding.spec)
+    if all(spec[axis] is None for axis in axes):
+        return x
+    for axis in axes:
+        spec[axis] = None
+    return jax.sharding.reshard(x, NamedSharding(sharding.mesh, PartitionSpec(*spec)))
+
+
 def _warn(function: str, spread: Sequence[int]) -> None:
     if not spread:
         return
