@@ -41,6 +41,26 @@ def test_every_operation_and_its_gradient(name):
         np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).max())
 
 
+def test_the_other_operations():
+    def results(x, w):
+        spectrum = jp.stft(x, 4, 2)
+        return (
+            jp.fft.rfft2(x),
+            jp.fft.dctn(x),
+            spectrum,
+            jp.istft(spectrum, 4, 2),
+            jp.fftconvolve(x, w[:3, :3], "same"),
+            jp.matmul(
+                jp.quantize(x, (1, 8)), jp.quantize(w, (8, 8)), preferred_element_type=x.dtype
+            ),
+        )
+
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = jax.jit(results)(*inputs())
+    for result, wanted in zip(as_on_a_t4(results, *inputs()), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, atol=1e-4)
+
+
 def test_a_symbolic_length_is_refused():
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
     with pytest.raises(NotImplementedError, match="Export for one length"):

@@ -130,7 +130,11 @@ def _in_plain_jax(x: jax.Array, *, block: Block, dtype: np.dtype) -> list[jax.Ar
     # A smaller scale would be subnormal, which the CPU takes for zero.
     scales = jnp.maximum(sizes.max((-3, -1), initial=0) * (1 / largest), np.finfo(np.float32).tiny)
     values = jnp.clip(x / scaled.spread_blocks(scales, block, x.shape), -largest, largest)
-    return [jnp.where(is_finite, values, np.nan).astype(dtype), scales]
+    # On a GPU, XLA would otherwise skip the rounding wherever the values are widened again.
+    return [
+        jax.lax.optimization_barrier(jnp.where(is_finite, values, np.nan).astype(dtype)),
+        scales,
+    ]
 
 
 def _by_kernel(x: jax.Array, *, block: Block, dtype: np.dtype) -> list[jax.Array]:
