@@ -61,7 +61,17 @@ def planes(name, *lengths, outer=1, inner=1, real=np.float32, norm=None):
 @pytest.mark.parametrize("extra", [0, -1], ids=["whole", "padded"])
 def test_every_radix(extra):
     """Whole lines and padded ones have different kernels."""
-    lengths = [*range(1, 17), 13 * 11, 14 * 9, 7 * 15, 20 * 25, 24 * 18, 32 * 32, 16 * 12 * 10]
+    lengths = [
+        *range(1, 17),
+        13 * 11,
+        14 * 9,
+        7 * 15,
+        20 * 25,
+        24 * 18,
+        27 * 9,
+        32 * 32,
+        16 * 12 * 10,
+    ]
     check(HOPPER, [line("ifft", n, outer=3, extra=extra) for n in lengths])
 
 

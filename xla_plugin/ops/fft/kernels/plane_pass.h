@@ -23,7 +23,7 @@ inline constexpr int kPlaneTerms = 5;
 inline constexpr int kPairsEach = 8;
 
 using NarrowPlane = Radices<16, 8, 4, 2, 12, 10, 15, 14, 9, 6, 7, 5, 3, 13, 11>;
-using WidePlane = Radices<32, 16, 8, 25, 24, 20, 18, 12, 10>;
+using WidePlane = Radices<32, 16, 8, 27, 25, 24, 20, 18, 12, 10, 9>;
 using NarrowPairs = Radices<15, 9, 7, 5, 3, 13, 11>;
 using WidePairs = Radices<27, 25, 21, 15, 9, 7, 5, 3, 13, 11>;
 
