@@ -2,7 +2,8 @@
 experts and top-k. Each token chooses its experts uniformly.
 
 The composed layers sort the choices, gather the tokens, and run two grouped products with the
-activation between them. PyTorch's is run eagerly. Memory kept does not count the matrices.
+activation between them. PyTorch's is run eagerly, and being the slower it is timed only forward.
+Memory kept does not count the matrices.
 With few tokens the peer is a kernel that only reads the chosen experts' matrices, and both start
 with a cold L2 cache.
 """
@@ -50,19 +51,15 @@ def normal(seed: int, shape: tuple[int, ...], scale: float = 1, dtype: Any = jnp
 
 
 @functools.cache
-def matrices(d: int, n: int, experts: int, dtype: Any) -> tuple[jax.Array, jax.Array]:
-    w_in = normal(1, (experts, d, 2 * n), d**-0.5, dtype)
-    return w_in, normal(2, (experts, n, d), n**-0.5, dtype)
-
-
 def arguments(
     tokens: int, d: int, n: int, experts: int, top_k: int, dtype: Any = jnp.bfloat16
 ) -> tuple[jax.Array, ...]:
     rng = np.random.default_rng(0)
     chosen = np.argsort(rng.random((tokens, experts), np.float32))[:, :top_k].astype(np.int32)
     weights = rng.dirichlet(np.ones(top_k), tokens).astype(np.float32)
-    x = normal(0, (max(tokens, *FEW_TOKENS), d), 1, dtype)[:tokens]
-    return x, *matrices(d, n, experts, dtype), jnp.asarray(chosen), jnp.asarray(weights)
+    w_in = normal(1, (experts, d, 2 * n), d**-0.5, dtype)
+    w_out = normal(2, (experts, n, d), n**-0.5, dtype)
+    return normal(0, (tokens, d), 1, dtype), w_in, w_out, *jax.device_put((chosen, weights))
 
 
 @jax.custom_vjp
@@ -80,6 +77,7 @@ def swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:
     return jax.nn.silu(gate) * up
 
 
+@jax.jit
 def composed(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> jax.Array:
     order = jnp.argsort(experts.ravel())
     inverse = jnp.zeros_like(order).at[order].set(jnp.arange(order.size), unique_indices=True)
@@ -113,14 +111,6 @@ def with_gradients(layer: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(both)
 
 
-def with_gradients_in_torch(*args: Any) -> Any:
-    import torch
-
-    x, w_in, w_out, weights = (args[i].detach().requires_grad_() for i in (0, 1, 2, 4))
-    y = composed_in_torch(x, w_in, w_out, args[3], weights)
-    return y, *torch.autograd.grad(y, (x, w_in, w_out, weights), args[5])
-
-
 def memory_kept(layer: tuple[int, ...], target: float | None) -> Measure:
     def bytes_kept(f: Callable[..., Any]) -> int:
         def pull_back(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> Any:
@@ -138,20 +128,18 @@ def memory_kept(layer: tuple[int, ...], target: float | None) -> Measure:
 def many_tokens(layer: tuple[int, ...], targets: tuple[float, float]) -> Iterator[Compare]:
     import torch
 
-    args = (*arguments(*layer), normal(3, layer[:2]))
-    tensors = [torch.from_dlpack(x) for x in jax.block_until_ready(args)]
+    args = jax.block_until_ready(arguments(*layer))
     work = f"moe {', '.join(map(str, layer))}"
+    tensors = map(torch.from_dlpack, args)
     peers = [
-        Peer("on jp.ragged_dot", jax.jit(composed), *args[:5], target=targets[0]),
-        Peer("on torch._grouped_mm", composed_in_torch, *tensors[:5], target=targets[0]),
+        Peer("on jp.ragged_dot", composed, *args, target=targets[0]),
+        Peer("on torch._grouped_mm", composed_in_torch, *tensors, target=targets[0]),
     ]
-    yield Compare(work, Call(jax.jit(jp.moe), *args[:5]), peers, TOLERANCE)
-    peers = [
-        Peer("on jp.ragged_dot", with_gradients(composed), *args, target=targets[1]),
-        Peer("on torch._grouped_mm", with_gradients_in_torch, *tensors, target=targets[1]),
-    ]
+    yield Compare(work, Call(jax.jit(jp.moe), *args), peers, TOLERANCE)
+    args = (*args, args[0])  # x serves as the cotangent too
+    peer = Peer("on jp.ragged_dot", with_gradients(composed), *args, target=targets[1])
     ours = Call(with_gradients(jp.moe), *args)
-    yield Compare(f"{work}, with all gradients", ours, peers, TOLERANCE)
+    yield Compare(f"{work}, with all gradients", ours, [peer], TOLERANCE)
 
 
 @jax.jit
@@ -161,31 +149,22 @@ def read_experts(w_in: jax.Array, w_out: jax.Array, chosen: jax.Array) -> Any:
     return read(w_in, w_out, chosen, each, result, grid=(3 * each // 1024, len(chosen)), block=256)
 
 
-@jax.jit
-def slot_by_slot(x: Any, w_in: Any, w_out: Any, experts: Any, weights: Any) -> jax.Array:
-    def term(slot: Any) -> jax.Array:
-        gate, up = jnp.split(x[slot[0]] @ w_in[slot[1]], 2)
-        return swiglu(gate, up) @ w_out[slot[1]]
-
-    tokens = jnp.arange(experts.size) // experts.shape[1]
-    terms = jax.lax.map(term, (tokens, experts.ravel())).reshape(*experts.shape, -1)
-    return jnp.sum(weights[..., None] * terms, axis=1)
-
-
-def few_tokens(layer: tuple[int, ...]) -> Compare:
-    args = arguments(*layer)
-    chosen = jnp.asarray(np.unique(args[3]))
-    peer = Peer(
-        "reading the matrices", read_experts, *args[1:3], chosen, target=0.8, same_result=False
-    )
-    return Compare(
-        f"moe {', '.join(map(str, layer))}",
-        Call(jax.jit(jp.moe), *args),
-        [peer],
-        TOLERANCE,
-        reference=lambda: slot_by_slot(*args),
-        flush_l2=True,
-    )
+def few_tokens(layer: tuple[int, ...]) -> Iterator[Compare]:
+    """The layer's first tokens alone."""
+    x, w_in, w_out, experts, weights = whole = arguments(*layer)
+    by_token = jax.device_get((x, experts, weights))
+    expected = functools.cache(lambda: np.asarray(composed(*whole)))
+    for tokens in FEW_TOKENS:
+        x, experts, weights = (jax.device_put(array[:tokens]) for array in by_token)
+        read = w_in, w_out, jax.device_put(np.unique(experts))
+        yield Compare(
+            f"moe {', '.join(map(str, (tokens, *layer[1:])))}",
+            Call(jax.jit(jp.moe), x, w_in, w_out, experts, weights),
+            [Peer("reading the matrices", read_experts, *read, target=0.8, same_result=False)],
+            TOLERANCE,
+            reference=functools.partial(lambda f, tokens: f()[:tokens], expected, tokens),
+            flush_l2=True,
+        )
 
 
 def cuda() -> Iterator[Compare | Measure]:
@@ -193,7 +172,7 @@ def cuda() -> Iterator[Compare | Measure]:
         yield from many_tokens(layer, (forward, both))
         yield memory_kept(layer, memory)
     for layer in LAYERS:
-        yield from (few_tokens((tokens, *layer[1:])) for tokens in FEW_TOKENS)
+        yield from few_tokens(layer)
 
 
 def cpu() -> Iterator[Compare]:
@@ -207,7 +186,7 @@ def cpu() -> Iterator[Compare]:
     dense = jnp.repeat(x, experts.shape[1], axis=0), w_in[0], w_out[0]
     peer = Peer("as many rows, one expert", jax.jit(one_expert), *dense, same_result=False)
     work = f"float32 moe {', '.join(map(str, layer))}"
-    yield Compare(work, Call(jax.jit(jp.moe), *args), [peer], reference=lambda: slot_by_slot(*args))
+    yield Compare(work, Call(jax.jit(jp.moe), *args), [peer], reference=lambda: composed(*args))
 
 
 if __name__ == "__main__":
