@@ -49,13 +49,23 @@ def normal(seed: int, *shape: int, dtype: Any = jnp.bfloat16) -> jax.Array:
     return jax.random.normal(jax.random.key(seed, impl="rbg"), shape, dtype)
 
 
+@functools.cache
+def _pool() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(4_000_037, np.float32).astype(jnp.bfloat16)
+
+
+def repeating_normal(start: int, *shape: int) -> jax.Array:
+    """Unlike `normal`, it compiles nothing for each new shape."""
+    return jax.device_put(np.resize(_pool()[start:], shape))
+
+
 def uneven_sizes(rows: int, groups: int) -> jax.Array:
     cuts = np.sort(np.random.default_rng(0).integers(0, rows, groups - 1))
     return jnp.asarray(np.diff([0, *cuts, rows]), jnp.int32)
 
 
 def dense(m: int, n: int, k: int, target: float) -> Compare:
-    a, b = normal(0, m, k), normal(1, k, n)
+    a, b = repeating_normal(0, m, k), repeating_normal(1234, k, n)
     peer = Peer("jnp.dot", jax.jit(jnp.dot, compiler_options=CUBLAS), a, b, target=target)
     return Compare(f"matmul {m} x {n} x {k}", Call(jax.jit(jp.matmul), a, b), [peer], TOLERANCE)
 

@@ -133,6 +133,14 @@ def test_the_derivative_goes_straight_through(f):
         assert_near(actual, wanted, 2 * TOLERANCE)
 
 
+def test_the_backward_pass_keeps_no_dequantised_weights():
+    def residuals(x, w):
+        return jax.tree.leaves(jax.vjp(lambda x: jp.matmul(x, w.T), x)[1])
+
+    kept = jax.eval_shape(residuals, normal(0, (4, 256)), random_scaled(1, (128, 256), (128, 128)))
+    assert 128 * 256 <= sum(x.size * x.dtype.itemsize for x in kept) < 1.1 * 128 * 256
+
+
 def test_other_derivatives():
     x, sizes = normal(0, (6, 16), F32), np.array([2, 3])
     w = random_scaled(1, (2, 16, 8), (8, 8))

@@ -58,7 +58,7 @@ def dequantized_dtype(arrays: Sequence[Any], result: np.dtype) -> np.dtype:
 
 
 def bind_plain(
-    primitive: Primitive, *arrays: jax.Array, activation: str | None = None, **params: Any
+    primitive: Primitive, *arrays: Any, activation: str | None = None, **params: Any
 ) -> jax.Array:
     """The counterpart of `primitive` for two arrays with no scales."""
     if primitive is ragged_dot_p:
@@ -103,7 +103,7 @@ def _product_jvp(
     primals: Any,
     tangents: Any,
 ) -> tuple[jax.Array, jax.Array]:
-    """The tangent is that of the dequantised product. Its transpose keeps only the FP8 operands."""
+    """The tangent is that of the dequantised product. Its transpose dequantises again."""
     operands = list(primals[1:])
     wide = dequantized_dtype([x for x in operands[:2] if not isinstance(x, Scaled)], dtype)
 
