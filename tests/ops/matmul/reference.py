@@ -110,7 +110,7 @@ def extreme_rows():
 
 def assert_quantized(q, x, block, dtype):
     """Each scale fits its block's largest finite value, and each value is a nearest one."""
-    assert (q.shape, q.block, q.values.dtype, q.scales.dtype) == (x.shape, block, dtype, np.float32)
+    assert (q.shape, q.block, q.dtype, q.scales.dtype) == (x.shape, block, dtype, np.float32)
     x = wide(x)
     owners = _spread(np.arange(q.scales.size).reshape(q.scales.shape), block, x.shape)
     largest = np.zeros(q.scales.size)

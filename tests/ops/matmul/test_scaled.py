@@ -148,7 +148,8 @@ def test_other_derivatives():
     def round_trip(x):
         return jp.quantize(x, (1, 4)).dequantize()
 
-    assert_array_equal(jax.jvp(round_trip, (x,), (1e-20 * x,))[1], 1e-20 * x)
+    with jax.debug_nans(True):
+        assert_array_equal(jax.jvp(round_trip, (x,), (1e-20 * x,))[1], 1e-20 * x)
     second = jax.jit(jax.hessian(lambda x: (round_trip(x) ** 2).sum()))(x[:1])
     assert_array_equal(second.reshape(16, 16), 2 * np.eye(16))
 

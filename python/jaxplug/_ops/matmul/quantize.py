@@ -93,10 +93,14 @@ def _refuse_cotangent(cotangent: Any, *_: Any, **__: Any) -> list[None]:
     )
 
 
+def _not_a_tangent(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    with jax.debug_nans(False):  # It is a fault only where it is used.
+        return jnp.full_like(x, np.nan, dtype)
+
+
+_lost_tangent_p.def_impl(_not_a_tangent)
 _lost_tangent_p.def_abstract_eval(lambda x, dtype: x.update(dtype=dtype, weak_type=False))
-mlir.register_lowering(
-    _lost_tangent_p, paths.traced(lambda x, dtype: jnp.full_like(x, np.nan, dtype))
-)
+mlir.register_lowering(_lost_tangent_p, paths.traced(_not_a_tangent))
 ad.deflinear2(_lost_tangent_p, _refuse_cotangent)
 batching.defvectorized(_lost_tangent_p)
 

@@ -90,6 +90,11 @@ class Scaled:
         return self.values.shape
 
     @property
+    def dtype(self) -> np.dtype:
+        """That of the values."""
+        return self.values.dtype
+
+    @property
     def ndim(self) -> int:
         """How many axes the values have."""
         return len(self.values.shape)
