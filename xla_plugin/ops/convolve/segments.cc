@@ -51,7 +51,7 @@ Segments::Segments(const Assignment& assignment, int64_t slots, bool overlap)
   }
   if (!overlap && slots >= assignment.whole) return;
   hop_ = slots - assignment.filter().length + 1;
-  segments_ = ceil_div(assignment.roles[problem.is_backward ? kPrimal : kOutput].length, hop_);
+  segments_ = ceil_div(assignment.covered().length, hop_);
 }
 
 double Segments::transforms() const {

@@ -27,6 +27,8 @@ struct Assignment {
   int64_t whole;  // The fewest slots of a row that holds a whole signal.
 
   const Samples& filter() const { return roles[problem->is_backward ? kSum : kFilter]; }
+  // The array whose samples the segments share out.
+  const Samples& covered() const { return roles[problem->is_backward ? kPrimal : kOutput]; }
   // Whether no sample meets a tap in the output, which is then zero and has no rows.
   bool is_zero() const { return roles[kInput].length <= 0 || filter().length <= 0; }
 };

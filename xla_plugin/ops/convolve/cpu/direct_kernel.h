@@ -19,4 +19,8 @@ JAXPLUG_SIMD_DECLARE(template <class T> void apply_taps(const T* signal, const T
                                                         int64_t taps, int parts, T* y,
                                                         int64_t count);)
 
+// Adds to sums[j] the sum over i of signal[i + j] * other[i], for j below taps and i below count.
+JAXPLUG_SIMD_DECLARE(void add_correlation(const float* signal, const float* other, int64_t count,
+                                          int64_t taps, double* sums);)
+
 }  // namespace jaxplug::cpu

@@ -56,4 +56,25 @@ void apply_taps(const T* signal, const T* filter, int64_t taps, int parts, T* y,
 template void apply_taps(const float*, const float*, int64_t, int, float*, int64_t);
 template void apply_taps(const double*, const double*, int64_t, int, double*, int64_t);
 
+void add_correlation(const float* signal, const float* other, int64_t count, int64_t taps,
+                     double* sums) {
+  constexpr int kWidth = kLanes<float>, kCount = 4;
+  for (int64_t j = 0; j < taps; ++j, ++signal) {
+    Vector<float> parts[kCount] = {};
+    int64_t i = 0;
+    for (; i + kCount * kWidth <= count; i += kCount * kWidth) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kCount; ++v) {
+        parts[v] += load(signal + i + v * kWidth) * load(other + i + v * kWidth);
+      }
+    }
+    for (; i + kWidth <= count; i += kWidth) parts[0] += load(signal + i) * load(other + i);
+    const Vector<float> lanes = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    float sum = 0;
+    for (int lane = 0; lane < kWidth; ++lane) sum += lanes[lane];
+    for (; i < count; ++i) sum += signal[i] * other[i];
+    sums[j] += sum;
+  }
+}
+
 }  // namespace jaxplug::cpu::JAXPLUG_SIMD

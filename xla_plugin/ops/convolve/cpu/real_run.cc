@@ -25,6 +25,7 @@ using namespace convolution;
 
 // Of finding and padding a row, in the units of smooth_fft_cost.
 constexpr double kRowCost = 800;
+constexpr int64_t kMaxDirectBackwardTaps = 24;
 constexpr int64_t kDirectHop = 1024;
 // Rows go through the transforms in runs of about this many slots, which stay in the cache.
 constexpr int64_t kRunSlots = 8192;
@@ -33,7 +34,9 @@ constexpr int64_t kMaxTileSlots = 1 << 22;
 constexpr int64_t kBackwardTasks = 64;
 
 bool is_direct(const Assignment& assignment) {
-  return !assignment.problem->is_backward && assignment.filter().length <= kMaxDirectRealTaps;
+  const int64_t most =
+      assignment.problem->is_backward ? kMaxDirectBackwardTaps : kMaxDirectRealTaps;
+  return assignment.filter().length <= most;
 }
 
 Segments choose_segments(const std::vector<Assignment>& candidates, int lanes) {
@@ -44,7 +47,7 @@ Segments choose_segments(const std::vector<Assignment>& candidates, int lanes) {
   for (const Assignment& assignment : candidates) {
     const int64_t taps = assignment.filter().length;
     if (is_direct(assignment)) {
-      const int64_t length = assignment.roles[kOutput].length;
+      const int64_t length = assignment.covered().length;
       const Segments direct(assignment, ceil_div(length, ceil_div(length, kDirectHop)) + taps - 1,
                             true);
       require(direct.is_countable(), "the signals are too long");
@@ -216,17 +219,27 @@ class TiledConvolution {
 
   void prepare_filters(const Tile& group, const Work& work) const {
     copy(kFilter, group, is_direct_ ? work.filters : work.input, pitch_);
+    // The signal's gradient is a convolution with the taps in reverse.
+    for (int64_t f = 0; is_direct_ && is_backward_ && f < group.filters; ++f) {
+      std::ranges::reverse(std::span(work.filters + f * pitch_, taps_));
+    }
     if (is_direct_) return;
     for_each_run(group.filters, [&](int64_t first, int64_t count) {
       run_fft(count, false, work.input + first * pitch_, work.filters + first * bins_, work);
     });
   }
 
+  // The output takes the primal's place.
   void filter_directly(const Tile& tile, const Work& work) const {
+    const int64_t hop = slots_ - taps_ + 1;
     for (int64_t r = 0, filter = 0; r < tile.rows(); ++r, ++filter) {
       if (filter == tile.filters) filter = 0;
-      apply_taps_(work.input + r * pitch_, work.filters + filter * pitch_, taps_, 1,
-                  work.other + r * pitch_ + taps_ - 1, slots_ - taps_ + 1);
+      const float* input = work.input + r * pitch_;
+      float* other = work.other + r * pitch_;
+      if (is_backward_) add_correlation_(input, other, hop, taps_, work.sums + filter * bins_);
+      if (rows_[kOutput].data == nullptr) continue;
+      apply_taps_(input, work.filters + filter * pitch_, taps_, 1, other + rows_[kOutput].begin,
+                  hop);
     }
   }
 
@@ -248,13 +261,17 @@ class TiledConvolution {
           moves_.multiply(work.filters + filter, sign, input, input, {1, 1}, bins_ / 2);
         }
       }
-      if (rows_[kOutput].data)
-        run_fft(count, true, work.input_bins, work.input + first * pitch_, work);
+      if (rows_[kOutput].data == nullptr) return;
+      run_fft(count, true, work.input_bins, work.input + first * pitch_, work);
     });
   }
 
   void store_sums(const Tile& group, int64_t slice, const Work& work) const {
     for_each_run(group.filters, [&](int64_t first, int64_t count) {
+      for (int64_t f = first; is_direct_ && f < first + count; ++f) {
+        std::copy_n(work.sums + f * bins_, taps_, work.input + f * pitch_);
+      }
+      if (is_direct_) return;
       std::copy_n(work.sums + first * bins_, count * bins_, work.input_bins);
       run_fft(count, true, work.input_bins, work.input + first * pitch_, work);
     });
@@ -284,6 +301,7 @@ class TiledConvolution {
   const MoveKernels<float>& moves_ = best_move_kernels<float>();
   decltype(&baseline::copy_rows) copy_rows_ = JAXPLUG_SIMD_SELECT(copy_rows);
   decltype(&baseline::apply_taps<float>) apply_taps_ = JAXPLUG_SIMD_SELECT(apply_taps<float>);
+  decltype(&baseline::add_correlation) add_correlation_ = JAXPLUG_SIMD_SELECT(add_correlation);
   bool is_backward_, is_direct_;
   int64_t taps_, slots_;
   int64_t bins_;  // In floats.
