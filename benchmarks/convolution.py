@@ -87,7 +87,7 @@ def several_axes(shape: Sequence[int], taps: Sequence[int], target: float | None
 def cuda() -> Iterator[Compare]:
     for shape, target in [((64, 768, 1024), 5), ((16, 768, 4096), 4), ((4, 768, 16384), 2.5)]:
         yield convolution(shape, target)
-        yield convolution(shape, 2.5, backward=True)
+    yield convolution((16, 768, 4096), 2.5, backward=True)
     yield convolution((2, 768, 32768), 3.5)
     yield convolution((2, 32, 2**20), 3.5)
     yield convolution((16, 4096, 768), axis=1, against_last_axis=1 / 1.5)

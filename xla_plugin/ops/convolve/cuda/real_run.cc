@@ -154,13 +154,13 @@ class Launcher {
   void launch_panels(const RowPass& rows) const {
     const int panel_rows = kPanelTiles * kTilePoints / length_.points();
     const int panels = filters_.count / panel_rows, blocks = runner_.sm_count;
-    // Four sectors make a cache line.
+    // Eight panels are two cache lines wide, or more.
     const int log2_abreast =
-        std::min(std::countr_zero<uint64_t>(plan_.adjacent_rows / panel_rows), 2);
+        std::min(std::countr_zero<uint64_t>(plan_.adjacent_rows / panel_rows), 3);
     const auto run = [&](std::string_view name, int examples) {
       const int tasks = panels * examples;
-      // The starts are spread over most of one task's time, which pays only if there are several.
-      const int stagger_cycles = tasks >= 6 * blocks ? 3000 : 0;
+      // The starts are spread over half of one task's time, which pays only if there are several.
+      const int stagger_cycles = tasks >= 6 * blocks ? 1800 : 0;
       launch(kernels::convolve_panels_sm90a, name,
              {.grid = std::min(tasks, blocks),
               .block = {kThreads, 2},

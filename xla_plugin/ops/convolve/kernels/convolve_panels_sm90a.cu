@@ -36,6 +36,7 @@ class Panels {
         log2_team_(pass.rows.log2_team),
         log2_quads_(9 - log2_team_),
         panel_(memory.panel),
+        landing_(reinterpret_cast<float4*>(memory.tiles) + thread()),
         transform_(pass.rows, 0, memory.tiles[threadIdx.y], memory.weights[threadIdx.y]) {}
 
   __device__ __forceinline__ void run() const {
@@ -43,13 +44,17 @@ class Panels {
     const Role source = kMakesSpectra ? kFilter : kInput;
     const int blocks = gridDim.x;
     stagger();
+    Run<int> next = find(source, blockIdx.x);
     for (int number = blockIdx.x;; number += blocks) {
-      replace(find(source, number), find(kOutput, number - blocks));
+      replace(next, find(kOutput, number - blocks));
       if (number >= pass_.tasks) return;
       __syncthreads();
 #pragma unroll 1
       for (int round = 0; round < kRounds; ++round) {
-        if (round == kRounds - 1) prefetch(find(source, number + blocks), task(number + blocks));
+        if (round == kRounds - 1) {
+          next = find(source, number + blocks);
+          prefetch(next, task(number + blocks));
+        }
         convolve(task(number).panel, 2 * round + threadIdx.y);
       }
     }
@@ -108,18 +113,42 @@ class Panels {
     }
   }
 
+  // Starts eight loads. A plain one would hold a whole line of the L1 cache for its one sector, and
+  // this kernel leaves few lines. These bypass it, and land in the tiles, which are idle.
+  __device__ __forceinline__ void fetch(Run<int> run, int first) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const bool exists = run.mask >> (first + i) & 1;
+      const void* source = exists ? &run.at<float4>(first + i) : pass_.spectra;
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                   :
+                   : "r"(shared_address(landing_ + i * 2 * kThreads)), "l"(source),
+                     "r"(exists ? 16 : 0)
+                   : "memory");
+    }
+  }
+
+  __device__ __forceinline__ void collect(int first, float4 (&samples)[16]) const {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#pragma unroll
+    for (int i = 0; i < 8; ++i) samples[first + i] = landing_[i * 2 * kThreads];
+  }
+
   // Stores the results that the panel holds, and puts the next samples in their places.
   __device__ __forceinline__ void replace(Run<int> next, Run<int> results) const {
-    float4 samples[16];
-#pragma unroll
-    for (int i = 0; i < 16; ++i) samples[i] = next.mask >> i & 1 ? next.get<float4>(i) : float4{};
     __syncthreads();
     float* first = place(4 * quad(), thread() >> log2_quads_);
     const auto at = [&](int i, int row) -> float& { return first[row_offset(row) + i * kThreads]; };
+    float4 samples[16];
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      if (kMakesSpectra || ~results.mask >> i & 1) continue;
-      results.at<float4>(i) = {at(i, 0), at(i, 1), at(i, 2), at(i, 3)};
+    for (int half = 0; half < 16; half += 8) {
+      fetch(next, half);
+#pragma unroll
+      for (int i = half; i < half + 8; ++i) {
+        if (kMakesSpectra || ~results.mask >> i & 1) continue;
+        results.at<float4>(i) = {at(i, 0), at(i, 1), at(i, 2), at(i, 3)};
+      }
+      collect(half, samples);
     }
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
@@ -156,6 +185,7 @@ class Panels {
   const PanelPass& pass_;
   int log2_team_, log2_quads_;  // A quad is four rows.
   float* panel_;
+  float4* landing_;  // In the tiles, for eight of this thread's loads.
   RowTransform<HalfBlock> transform_;
 };
 
