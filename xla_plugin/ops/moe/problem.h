@@ -38,7 +38,7 @@ struct Problem {
   }
 };
 
-// The arrays that lie in a problem's scratch. All but the routing have one row for each row.
+// The arrays that lie in a problem's scratch. All but the routing are most_rows() high.
 struct Workspace {
   explicit Workspace(const Problem& problem);
 

@@ -1,6 +1,6 @@
 #include "xla_plugin/ops/moe/cuda/few_tokens.h"
 
-#include <utility>
+#include <algorithm>
 
 #include "embedded_kernels.h"
 #include "xla_plugin/cuda/stream.h"
@@ -26,8 +26,8 @@ CUtensorMap map_of(const StreamedProduct& product, int64_t experts) {
 // Each stage has room for the rows of an expert that every token chose.
 void lay_out_stages(StreamParameters& s, const Problem& p) {
   constexpr int kSwizzleAlignment = 1024;
-  constexpr int kBytesInFlight =
-      96 * 1024;  // More only lengthen the queues that the grid meets in.
+  // More would only lengthen the queues in which the grid's barrier waits.
+  constexpr int kBytesInFlight = 96 * 1024;
   s.rows_per_pass = std::min<int64_t>(kStreamRows, ceil_div(p.tokens, 8) * 8);
   s.panels_bytes =
       2 * kPanel * kStreamDepth * std::max(size_of(p.w_in.type), size_of(p.w_out.type));

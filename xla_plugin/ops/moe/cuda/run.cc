@@ -44,6 +44,7 @@ class Pass {
     Product first = by_matrices("moe_hidden_gradient", p_.w_out, true, p_.d, p_.n);
     first.parameters.gathered = p_.y;
     multiply(first);
+    // While initializing, any address may be null.
     if (wanted.weights || !executes_) {
       launch(helper("moe_sum_weight_gradients"), flat_grid(p_.choices.slots), work_.routing.rows,
              work_.weight_gradients, 2 * first.parameters.tiles_across, p_.choices.slots,
