@@ -51,6 +51,7 @@ def test_simulated_istft(x64):
         (bins((6,), 400), 400, 160, {"window": hann(400), "length": 1300}),
         (bins((2, 30), 15), 15, 1, {"window": hann(15) + 1, "length": 21}),
         (bins((2, 5), 6, np.complex128), 6, 9, {"center": False}),
+        (bins((2, 8), 8), 8, 4, {"center": False, "length": 39}),
         (bins((1,), 4), 4, 1, {"center": False}),
     ]
     compare("istft", cases, on_simulated_gpu)

@@ -1,19 +1,11 @@
 #include "xla_plugin/ops/dct/kernels/dct.cuh"
 
-using namespace jaxplug::gpu_fft;
-
-#define JAXPLUG_FIXED_KERNEL(index)                                  \
-  extern "C" __global__ void __maxnreg__(64)                         \
-      dct_single_##index(const __grid_constant__ DctParams params) { \
-    CosineTransform<float, index>(params).run();                     \
-  }
-
-JAXPLUG_FIXED_KERNEL(0)
-JAXPLUG_FIXED_KERNEL(1)
-JAXPLUG_FIXED_KERNEL(2)
-JAXPLUG_FIXED_KERNEL(3)
-JAXPLUG_FIXED_KERNEL(4)
-JAXPLUG_FIXED_KERNEL(5)
-JAXPLUG_FIXED_KERNEL(6)
-JAXPLUG_FIXED_KERNEL(7)
-JAXPLUG_FIXED_KERNEL(8)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 0)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 1)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 2)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 3)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 4)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 5)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 6)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 7)
+JAXPLUG_FIXED_LINES_KERNEL(dct, CosineTransform, DctParams, 8)

@@ -26,9 +26,9 @@ struct FixedLines {
   }
 };
 
-// A kernel's name ends in its index here.
+// A kernel's name ends in its index here. The short-time transforms have those that are not across.
 inline constexpr FixedLines kFixedLines[] = {
-    {128, false, {16, 8}, 16, 128, 1, 8},    {200, false, {20, 10}, 16, 160, 1, 1},
+    {128, false, {16, 8}, 16, 256, 1, 8},    {200, false, {20, 10}, 16, 160, 1, 1},
     {256, false, {16, 16}, 8, 128, 1, 0},    {512, false, {8, 8, 8}, 4, 128, 1, 0},
     {1024, false, {16, 8, 8}, 4, 256, 1, 0}, {2048, false, {16, 16, 8}, 4, 512, 1, 0},
     {128, true, {16, 8}, 32, 256, 0, 1},     {256, true, {16, 16}, 32, 512, 8, 1},

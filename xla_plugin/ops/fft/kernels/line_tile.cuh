@@ -175,3 +175,10 @@ class SharedLines {
 };
 
 }  // namespace jaxplug::gpu_fft
+
+// Defines NAME_single_INDEX, the kernel of one of kFixedLines.
+#define JAXPLUG_FIXED_LINES_KERNEL(name, Kernel, Params, index)                        \
+  extern "C" __global__ void __maxnreg__(64)                                           \
+      name##_single_##index(const __grid_constant__ jaxplug::gpu_fft::Params params) { \
+    jaxplug::gpu_fft::Kernel<float, index>(params).run();                              \
+  }

@@ -60,7 +60,8 @@ void istft(const cuda::Stream& stream, cuda::Stage stage, const IstftProblem& pr
   if (batch == 0 || length == 0) return;
   const int width = std::min(hop, n_fft), frame_rows = ceil_div(n_fft, hop);
   const int64_t first_row = start / hop, wanted_end = ceil_div(start + length, hop);
-  const int64_t end_row = std::min(wanted_end, frames + frame_rows - 1);
+  // The kernel writes one row beyond the last frame, as many as a gradient has.
+  const int64_t end_row = std::min(wanted_end, frames + frame_rows);
 
   run_stage(stream, stage, problem, [&](DeviceRunner& runner) {
     if (width < hop || end_row < wanted_end) runner.zero(y, batch * length * size_of(precision));

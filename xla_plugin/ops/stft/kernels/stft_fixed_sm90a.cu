@@ -1,16 +1,8 @@
 #include "xla_plugin/ops/stft/kernels/stft.cuh"
 
-using namespace jaxplug::gpu_fft;
-
-#define JAXPLUG_FIXED_KERNEL(index)                                    \
-  extern "C" __global__ void __maxnreg__(64)                           \
-      stft_single_##index(const __grid_constant__ StftParams params) { \
-    Analysis<float, index>(params).run();                              \
-  }
-
-JAXPLUG_FIXED_KERNEL(0)
-JAXPLUG_FIXED_KERNEL(1)
-JAXPLUG_FIXED_KERNEL(2)
-JAXPLUG_FIXED_KERNEL(3)
-JAXPLUG_FIXED_KERNEL(4)
-JAXPLUG_FIXED_KERNEL(5)
+JAXPLUG_FIXED_LINES_KERNEL(stft, Analysis, StftParams, 0)
+JAXPLUG_FIXED_LINES_KERNEL(stft, Analysis, StftParams, 1)
+JAXPLUG_FIXED_LINES_KERNEL(stft, Analysis, StftParams, 2)
+JAXPLUG_FIXED_LINES_KERNEL(stft, Analysis, StftParams, 3)
+JAXPLUG_FIXED_LINES_KERNEL(stft, Analysis, StftParams, 4)
+JAXPLUG_FIXED_LINES_KERNEL(stft, Analysis, StftParams, 5)
