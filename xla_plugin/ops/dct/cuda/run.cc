@@ -32,13 +32,14 @@ void run_pass(DeviceRunner& runner, const DctPass& pass, const void* x, void* y,
   };
   const bool is_whole = has_vectors(x, pass.input_length) && has_vectors(y, n);
   const bool has_columns = is_whole && pass.inner % kGroupLines == 0;
-  const LineTiling tiling = choose_line_tiling(
-      runner,
-      {.precision = pass.precision,
-       .points = static_cast<int>(points),
-       .count = lines,
-       .adjacent = pass.inner,
-       .has_fixed_kernels = pass.type != 4 && (has_columns || (is_whole && pass.inner == 1))});
+  FixedUse use = FixedUse::kNone;
+  if (pass.type != 4 && is_whole && pass.inner == 1) use = FixedUse::kCosineRows;
+  if (pass.type != 4 && has_columns) use = FixedUse::kCosineColumns;
+  const LineTiling tiling = choose_line_tiling(runner, {.precision = pass.precision,
+                                                        .points = static_cast<int>(points),
+                                                        .count = lines,
+                                                        .adjacent = pass.inner,
+                                                        .use = use});
   const int tile_lines = tiling.layout.tile.lines.value;
 
   const auto buffer = [&](const void* data, int64_t length, bool holds_samples) {

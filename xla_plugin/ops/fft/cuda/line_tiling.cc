@@ -11,7 +11,6 @@
 #include <tuple>
 
 #include "xla_plugin/core/error.h"
-#include "xla_plugin/ops/fft/kernels/fixed_lines.h"
 
 namespace jaxplug::gpu_fft {
 namespace {
@@ -155,11 +154,10 @@ const LineTiling& general_tiling(const Runner& runner, const LineRequest& reques
 
 std::optional<LineTiling> fixed_tiling(const Runner& runner, const LineRequest& request) {
   // has_clusters means Hopper, which alone has these kernels.
-  if (!request.has_fixed_kernels || !runner.has_clusters || request.precision != DType::kF32)
-    return {};
+  if (!runner.has_clusters || request.precision != DType::kF32) return {};
   for (int index = 0; index < std::ssize(kFixedLines); ++index) {
     const FixedLines& fixed = kFixedLines[index];
-    if (fixed.points != request.points || fixed.across != (request.adjacent > 1)) continue;
+    if (fixed.points != request.points || fixed.use != request.use) continue;
     const LineTile layout = fixed.layout();
     const int bytes = fixed.lines * layout.tile.line_pitch * complex_bytes(request.precision);
     // A small batch is spread better by smaller tiles.

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "xla_plugin/ops/fft/cuda/runner.h"
-#include "xla_plugin/ops/fft/kernels/line_tile.h"
+#include "xla_plugin/ops/fft/kernels/fixed_lines.h"
 
 namespace jaxplug::gpu_fft {
 
@@ -15,7 +15,7 @@ struct LineRequest {
   int64_t count;                   // Of lines in all.
   int64_t adjacent = 1;            // How many in a row are interleaved in memory.
   int reserved_bytes = 0;          // Of shared memory, which the kernel uses after the tile.
-  bool has_fixed_kernels = false;  // Whether those of kFixedLines can do the work.
+  FixedUse use = FixedUse::kNone;  // Which of kFixedLines can do the work.
 };
 
 struct LineTiling {

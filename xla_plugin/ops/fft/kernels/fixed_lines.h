@@ -8,9 +8,11 @@
 
 namespace jaxplug::gpu_fft {
 
+enum class FixedUse { kNone, kFrames, kCosineRows, kCosineColumns };
+
 struct FixedLines {
+  FixedUse use;
   int points;
-  bool across;
   std::array<int, 3> radices;  // The last may be 0.
   int lines;
   int threads;
@@ -22,17 +24,27 @@ struct FixedLines {
     tile.line_pitch = tile.digits.value * tile.digit_pitch + line_pad;
     for (Stage& stage : tile.stages) stage.across = line_pad % 2 == 1;
     const int groups = (lines + kGroupLines - 1) / kGroupLines;
-    return {tile, groups, threads / groups, across};
+    return {tile, groups, threads / groups, use == FixedUse::kCosineColumns};
   }
 };
 
-// A kernel's name ends in its index here. The short-time transforms have those that are not across.
+// A kernel's name ends in its index here.
 inline constexpr FixedLines kFixedLines[] = {
-    {128, false, {16, 8}, 16, 256, 1, 8},    {200, false, {20, 10}, 16, 160, 1, 1},
-    {256, false, {16, 16}, 8, 128, 1, 0},    {512, false, {8, 8, 8}, 4, 128, 1, 0},
-    {1024, false, {16, 8, 8}, 4, 256, 1, 0}, {2048, false, {16, 16, 8}, 4, 512, 1, 0},
-    {128, true, {16, 8}, 32, 256, 0, 1},     {256, true, {16, 16}, 32, 512, 8, 1},
-    {512, true, {8, 8, 8}, 16, 512, 4, 1},
+    {FixedUse::kFrames, 128, {16, 8}, 16, 128, 1, 8},
+    {FixedUse::kFrames, 200, {20, 10}, 16, 160, 1, 1},
+    {FixedUse::kFrames, 256, {16, 16}, 8, 128, 1, 0},
+    {FixedUse::kFrames, 512, {8, 8, 8}, 4, 128, 1, 0},
+    {FixedUse::kFrames, 1024, {16, 8, 8}, 4, 256, 1, 0},
+    {FixedUse::kFrames, 2048, {16, 16, 8}, 4, 512, 1, 0},
+    {FixedUse::kCosineRows, 128, {16, 8}, 16, 256, 1, 8},
+    {FixedUse::kCosineRows, 200, {20, 10}, 16, 224, 1, 1},
+    {FixedUse::kCosineRows, 256, {16, 16}, 8, 256, 1, 0},
+    {FixedUse::kCosineRows, 512, {8, 8, 8}, 4, 128, 1, 0},
+    {FixedUse::kCosineRows, 1024, {16, 8, 8}, 4, 256, 1, 0},
+    {FixedUse::kCosineRows, 2048, {16, 16, 8}, 4, 512, 1, 0},
+    {FixedUse::kCosineColumns, 128, {16, 8}, 32, 256, 0, 1},
+    {FixedUse::kCosineColumns, 256, {16, 16}, 32, 512, 8, 1},
+    {FixedUse::kCosineColumns, 512, {8, 8, 8}, 16, 512, 4, 1},
 };
 
 }  // namespace jaxplug::gpu_fft

@@ -12,6 +12,8 @@ namespace {
 // The inverse also keeps the sums that it carries from tile to tile.
 constexpr int kMostInverseBytes = 32 << 10;
 
+FixedUse use_if(bool is_even) { return is_even ? FixedUse::kFrames : FixedUse::kNone; }
+
 const void* ramp_for(Runner& runner, DType precision, int n_fft) {
   return runner.table({TableKey::kRamp, precision, n_fft / 4 + 1, n_fft});
 }
@@ -32,7 +34,8 @@ void stft(const cuda::Stream& stream, cuda::Stage stage, const StftProblem& prob
   if (lines == 0) return;
   run_stage(stream, stage, problem, [&](DeviceRunner& runner) {
     const LineTiling tiling = choose_line_tiling(
-        runner, {problem.precision, static_cast<int>(points), lines, 1, 0, problem.n_fft % 2 == 0});
+        runner,
+        {problem.precision, static_cast<int>(points), lines, 1, 0, use_if(problem.n_fft % 2 == 0)});
     const StftParams params{.layout = tiling.layout,
                             .x = x,
                             .window = window,
@@ -70,9 +73,9 @@ void istft(const cuda::Stream& stream, cuda::Stage stage, const IstftProblem& pr
     const int64_t rows = end_row - first_row;
     // A tile never spans two signals, so short ones take small tiles.
     const int64_t count = std::min(batch, int64_t{2} * runner.sm_count) * rows;
-    const LineTiling tiling = choose_line_tiling(
-        runner,
-        {precision, static_cast<int>(points), count, 1, carries, n_fft % 2 == 0 && width % 2 == 0});
+    const LineTiling tiling =
+        choose_line_tiling(runner, {precision, static_cast<int>(points), count, 1, carries,
+                                    use_if(n_fft % 2 == 0 && width % 2 == 0)});
     const int64_t segment_rows = choose_segment_rows(
         rows, batch, frame_rows - 1, tiling.layout.tile.lines.value, runner.sm_count);
     const IstftParams params{.layout = tiling.layout,
