@@ -62,6 +62,9 @@ def sum_to(x: jax.Array, shape: Shape) -> jax.Array:
 
 def sharded_as(x: jax.Array, wanted: ShapedArray) -> jax.Array:
     """On an explicit mesh, a tangent or cotangent must be sharded as its primal is."""
-    if jax.typeof(x).sharding.spec == wanted.sharding.spec:
+    own = jax.typeof(x).sharding
+    if own.spec == wanted.sharding.spec:
         return x
-    return jax.sharding.reshard(x, wanted.sharding)
+    # A primal that came from NumPy has no mesh.
+    mesh = own.mesh if wanted.sharding.mesh.empty else wanted.sharding.mesh
+    return jax.sharding.reshard(x, wanted.sharding.update(mesh=mesh))

@@ -47,6 +47,15 @@ def test_a_training_step_on_the_middle_axis(x_shape, x_spec, k_shape, k_spec, ax
     case.check(run_sharded(case.ours, make_mesh(axis_type), *pairs), arguments)
 
 
+def test_the_gradient_of_a_filter_that_is_on_no_mesh():
+    x, k = signal((8, 100, 4), np.float32), signal((1, 9, 4), np.float32, 1)
+    f = jax.jit(with_gradients(lambda x, k: jp.fftconvolve(x, k, "causal", 1)))
+    expected = jax.device_get(f(x, k))
+    with jax.set_mesh(make_mesh(jax.sharding.AxisType.Explicit)):
+        actual = f(jax.device_put(x, P("a", None, "b")), k)
+    jax.tree.map(assert_close, actual, expected)
+
+
 @pytest.mark.parametrize("shape", [(7, 30), (6, 130)])
 def test_uneven_shards(shape):
     mesh = make_mesh()
