@@ -91,6 +91,23 @@ def test_a_sharded_batch(axis_type):
     programs.assert_same_as_on_one_device(round_trip, mesh, (x, P("a", "b")), (hann(8), P()))
 
 
+def test_samples_and_frames_may_be_sharded_on_an_explicit_mesh():
+    """34 points are not fused on a GPU, and the window's gradient is fused nowhere."""
+    mesh = programs.make_mesh(jax.sharding.AxisType.Explicit)
+    cases = [
+        (lambda x, w: jp.stft(x, 34, 6, window=w), signal((8, 40), np.float32)),
+        (lambda z, w: jp.istft(z, 34, 6, window=w), signal((8, 6, 18), np.complex64)),
+        (lambda x, w: jp.fft.dct(x * w[None], n=17), signal((8, 34), np.float32)),
+    ]
+    for f, x in cases:
+        f = programs.with_gradients(f)
+        actual = programs.run_sharded(f, mesh, (x, P("a", "b")), (hann(34), P()), gathers=True)
+        jax.tree.map(assert_close, actual, jax.device_get(jax.jit(f)(x, hann(34))))
+        with jax.set_mesh(mesh):
+            sharded = jax.device_put((x, hann(34)), (P("a", "b"), P()))
+            assert jp.export(f, *sharded, platforms="cuda").platforms == ("cuda",)
+
+
 def test_inside_shard_map():
     x, mesh = signal((8, 20), np.float32), programs.make_mesh()
     mapped = jax.shard_map(round_trip, mesh=mesh, in_specs=(P("a"), P()), out_specs=P("a"))

@@ -10,11 +10,12 @@ from jax import lax
 from jaxplug._core.dims import Dim
 from jaxplug._ops.dct.primitives import Basis
 from jaxplug._ops.fft import primitives as fft
+from jaxplug._ops.fft.sharded import whole_along
 from jaxplug._ops.padding import resized
 
 
 def along_axis(x: jax.Array, basis: Basis, axis: int, n: Dim) -> jax.Array:
-    x = resized(x, axis, n)
+    x = resized(whole_along(x, range(axis, x.ndim)), axis, n)
     shape = [n if d == axis else 1 for d in range(x.ndim)]
     index = lax.broadcasted_iota(jnp.int32 if x.dtype == jnp.float32 else jnp.int64, shape, axis)
     fourier = functools.partial(

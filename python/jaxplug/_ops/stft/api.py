@@ -14,6 +14,7 @@ from jaxplug._core.dims import Dim, is_static
 from jaxplug._ops import arguments
 from jaxplug._ops.fft.dtypes import is_complex, working_dtype
 from jaxplug._ops.fft.primitives import MAX_LENGTH
+from jaxplug._ops.fft.sharded import whole_along
 from jaxplug._ops.padding import resized
 from jaxplug._ops.staging import staged
 from jaxplug._ops.stft import portable
@@ -196,6 +197,7 @@ def _check_bins(z: jax.Array, n_fft: int) -> None:
 def _whole_window(window: jax.Array | None, n_fft: int, dtype: np.dtype) -> jax.Array:
     if window is None:
         return jnp.ones(n_fft, dtype)
+    window = whole_along(window, [0])
     return resized(window.astype(dtype), 0, n_fft, -((n_fft - window.size) // 2))
 
 
@@ -212,7 +214,8 @@ def _stft(
     dtype = working_dtype(x, complex_valued=is_complex(x))
     transform = portable.analyze if is_complex(x) else analyze
     window = _whole_window(window, n_fft, dtype)
-    return transform(x.astype(dtype), window, hop=hop, pad=pad, pad_mode=pad_mode, power=power)
+    x = whole_along(x, [-1]).astype(dtype)
+    return transform(x, window, hop=hop, pad=pad, pad_mode=pad_mode, power=power)
 
 
 @staged("n_fft", "hop", "start", "length")
@@ -225,4 +228,5 @@ def _istft(
     size = lax.stop_gradient(jnp.abs(window))
     is_noise = size < jnp.finfo(window.dtype).eps * size.max()
     window = window - lax.stop_gradient(jnp.where(is_noise, window, 0))
+    z = whole_along(z, [-2, -1])
     return synthesize(z, window, hop=hop, start=start, length=length, normalize=True)
