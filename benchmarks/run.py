@@ -1,6 +1,6 @@
 """Runs every benchmark that this machine can, stores the figures and writes docs/benchmarks.md.
 
-Each area has its own process. They all compile and check at once, and then take turns to time.
+Each area has its own process. Several compile and check at once, and then take turns to time.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from rows import READY, RESULTS
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 _AREA = re.compile(r"^ +harness\.main\(", re.MULTILINE)
+_AT_ONCE = 4  # A waiting area holds all of its arrays, which can take 20 GB.
 
 # By default glibc returns a freed result to the system in some runs and not in others. Faulting it
 # in again can take several times as long as a peer's call, which would flatter us.
@@ -103,7 +104,8 @@ def main() -> None:
         scripts = [areas[name] for name in options.areas or areas]
         platforms = [options.platform] if options.platform else ["cuda"] * _has_gpu() + ["cpu"]
         for platform in platforms:
-            failed += run_areas(scripts, platform, options.results)
+            for first in range(0, len(scripts), _AT_ONCE):
+                failed += run_areas(scripts[first : first + _AT_ONCE], platform, options.results)
     report.write(options.results, PAGE)
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")

@@ -54,7 +54,7 @@ def fits_one_call(x: ShapedArray, y: ShapedArray, axis: int, lengths: Sequence[D
     spectrum = y if is_complex(y) else x
     last = axis + len(lengths) - 1
     return (
-        is_static(x.shape[axis:], lengths)
+        is_static(x.shape[axis:], tuple(lengths))
         and fft_bytes(x, y, last, lengths[-1], None) == 0
         and all(
             may_alias(spectrum, each, n) and fft_bytes(spectrum, spectrum, each, n, None) == 0

@@ -284,5 +284,5 @@ def _run(x: jax.Array, job: _Job) -> jax.Array:
     if not any(layout):
         return on_shard(x)
     # Every mesh axis is mapped, since XLA would gather those left to it around an all-to-all.
-    specs = {"in_specs": job.source.spec, "out_specs": job.target.spec}
-    return jax.shard_map(on_shard, mesh=mesh, **specs)(x)
+    before, after = job.source.spec, job.target.spec
+    return jax.shard_map(on_shard, mesh=mesh, in_specs=before, out_specs=after)(x)

@@ -63,8 +63,9 @@ def bind_plain(
     """The counterpart of `primitive` for two arrays with no scales."""
     if primitive is ragged_dot_p:
         return primitives.ragged_dot_p.bind(*vary_together(*arrays), **params)
+    a, b, *others = arrays
     params.update(activation=activation, overlapped=False)
-    return primitives.bind_dense(*arrays, **params)
+    return primitives.bind_dense(a, b, *others, **params)
 
 
 def _product(
