@@ -35,9 +35,9 @@ def test_transforms(name):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_every_operation_and_its_gradient(name):
     ours, plain = map(with_gradients, OPERATIONS[name])
-    for result, expected in zip(
-        as_on_a_t4(ours, *inputs()), jax.jit(plain)(*inputs()), strict=True
-    ):
+    with jax.default_device(jax.devices("cpu")[0]):  # A GPU would round the products to tf32.
+        references = jax.jit(plain)(*inputs())
+    for result, expected in zip(as_on_a_t4(ours, *inputs()), references, strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).max())
 
 

@@ -125,8 +125,9 @@ def test_it_agrees_with_the_lowered_program(name, transform, sharding):
     with gpus.named_architectures(("sm_90a",)), jax.set_mesh(None if sharding == "none" else mesh):
         calls = jp.explain(f, *args, platform="cuda").calls
         text = jax.jit(f).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
-    # Those products have rows of their own.
-    calls = [call for call in calls if call.path != "grouped products"]
+    # The calls that these are made of have rows of their own.
+    composed = {"grouped products", "two convolutions", "a correlation for each gradient"}
+    calls = [call for call in calls if call.path not in composed]
     plain = sum(call.count for call in calls if call.path == "plain JAX")
     assert plain == text.count("stablehlo.dot_general")
     assert sum(call.count for call in calls) - plain == text.count("custom_call @jaxplug_")

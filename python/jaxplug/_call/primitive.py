@@ -88,7 +88,7 @@ def _choose(
     if fallback is None:
         return path("error", f"it has no fallback for {platform}", _refuse)
     rule = mlir.lower_fun(lambda *operands, **_: batching.apply(fallback)(*operands))
-    return path("fallback", f"{platform} is not a {served} device", rule, runs_users_code=True)
+    return path("fallback", f"{platform} is not a {served} device", rule, has_inner_calls=True)
 
 
 def _lower(

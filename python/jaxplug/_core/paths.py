@@ -30,14 +30,14 @@ class Path:
     Attributes:
         rule: its lowering rule, which also gets the primitive's parameters.
         operands: the types that `explain` shows, if they are not the primitive's.
-        runs_users_code: whether `explain` must look inside for further calls.
+        has_inner_calls: whether `explain` must look inside for further calls.
     """
 
     name: str
     reason: str
     rule: Callable[..., Any]
     operands: Sequence[Any] | None = None
-    runs_users_code: bool = False
+    has_inner_calls: bool = False
 
 
 def register(primitive: Primitive, choose: Callable[..., Path], *, portable: bool = False) -> None:
@@ -62,7 +62,7 @@ def register(primitive: Primitive, choose: Callable[..., Path], *, portable: boo
         operands = map(describe_type, ctx.avals_in if path.operands is None else path.operands)
         note = json.dumps([operation, list(operands), path.name, path.reason])
         results = jax.ffi.ffi_lowering(NOTE_TARGET)(ctx, *values, note=note)
-        return path.rule(ctx, *values, **params) if path.runs_users_code else results
+        return path.rule(ctx, *values, **params) if path.has_inner_calls else results
 
     def rule(own: str | None, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
         with gpus.lowering(ctx):

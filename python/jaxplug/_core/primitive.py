@@ -88,9 +88,11 @@ def summable(x: jax.Array) -> jax.Array:
     """
     is_affected = jax.__version_info__ < (0, 12) and x.dtype == jnp.bfloat16
     mesh = jax.sharding.get_abstract_mesh()
-    if is_affected and not mesh.are_all_axes_manual and jax.default_backend() == "cpu":
-        return x.astype(jnp.float32)
-    return x
+    if not is_affected or mesh.are_all_axes_manual:
+        return x
+    device = mesh.abstract_device  # A mesh of CPU devices may be used beside a GPU.
+    kind = jax.default_backend() if device is None else device.device_kind
+    return x.astype(jnp.float32) if kind == "cpu" else x
 
 
 def mesh_axes(entry: Any) -> set[Any]:

@@ -62,7 +62,8 @@ def _choose_backward(
     lengths = x.shape[-1], taps, y_grad.shape[-1]
     if obstacle := _obstacle(platform, ctx, lengths, start, taps, len(summed)):
         rule = mlir.lower_fun(primitives.unfused_backward)
-        return paths.Path("a correlation for each gradient", f"{work}; {obstacle}", rule)
+        reason = f"{work}; {obstacle}"
+        return paths.Path("a correlation for each gradient", reason, rule, has_inner_calls=True)
     options = _options(platform, ctx, lengths, start, taps, inner)
     rule = mlir.lower_fun(functools.partial(real_calls.backward, **options))
     path = engine_path(platform, ctx, real_calls.BACKWARD, f"{work}, in one call", _call)
@@ -71,7 +72,9 @@ def _choose_backward(
 
 def _choose_tangent(platform: str, ctx: Any, **_: Any) -> paths.Path:
     rule = paths.traced(primitives.unfused_tangent)
-    return paths.Path("two convolutions", "both operands have a tangent", rule)
+    return paths.Path(
+        "two convolutions", "both operands have a tangent", rule, has_inner_calls=True
+    )
 
 
 def _is_strided(ctx: Any, inner: int) -> bool:

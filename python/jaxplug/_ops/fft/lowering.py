@@ -82,7 +82,7 @@ def _choose_for_axes(
     else:
         work = f"{' x '.join(map(str, lengths))} points along axes {axis} to {last}"
         return engine_path(platform, ctx, _FFTN_TARGET, work, _call_for_axes)
-    return paths.Path("axis by axis", reason, paths.traced(axis_by_axis), runs_users_code=True)
+    return paths.Path("axis by axis", reason, paths.traced(axis_by_axis), has_inner_calls=True)
 
 
 def _call_for_axes(
