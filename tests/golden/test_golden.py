@@ -1,5 +1,6 @@
 """What earlier releases stored still runs, and gives the same results."""
 
+import os
 import subprocess
 import sys
 
@@ -92,6 +93,7 @@ def test_raw_calls(case, platform, call):
     assert_matches(results[: len(sample["expected"])], sample, case["tolerance"])
 
 
+@pytest.mark.skipif("JAXPLUG_FORCE_PTX" in os.environ, reason="the simulator would load the PTX")
 @pytest.mark.parametrize("name", [name for name in STORED if name.startswith("launch")])
 def test_stored_plans_and_binaries_parse_with_no_gpu(name):
     launcher.register_on_the_cpu()

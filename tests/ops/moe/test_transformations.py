@@ -111,7 +111,7 @@ def test_only_the_wanted_gradients_are_computed():
 def test_export_with_any_number_of_tokens():
     shapes = ["t, _", "...", "...", "t, _", "t, _", "t, _"]
     specs = jax.export.symbolic_args_specs(case(2, 12, 8, 3, 2, dtype=BF16), shapes)
-    on_hopper = [gpu.capability for gpu in gpus.present()] == [90]
+    on_hopper = [(gpus.imposed() or gpu).capability for gpu in gpus.present()] == [90]
     exported = jp.export(with_gradients(), *specs, arch="sm_90a" if on_hopper else None)
     args = case(150, 12, 8, 3, 2, dtype=BF16)
     assert_close(exported.call(*args), expected(*args))
