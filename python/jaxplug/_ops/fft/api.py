@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxplug._core.dims import Dim
@@ -143,6 +144,9 @@ def adjacent_groups(steps: Sequence[tuple[int, Dim]], kind: Kind) -> list[tuple[
 @staged("steps", "kind", "inverse", "scale")
 def chain(x: jax.Array, steps: Steps, kind: Kind, inverse: bool, scale: str) -> jax.Array:
     dtype = working_dtype(x, complex_valued=kind is not Kind.FROM_REAL)
+    if not steps and kind is not Kind.COMPLEX:  # The result's type differs between releases of jax.
+        along_no_axis = jnp.fft.rfftn if kind is Kind.FROM_REAL else jnp.fft.irfftn
+        return along_no_axis(x.astype(dtype), axes=())
     y = in_turn(
         jax.lax.convert_element_type(x, dtype),
         adjacent_groups(steps, kind),
