@@ -24,7 +24,7 @@ class Call {
   // A size that may be symbolic cannot be an attribute, so it is the last of an empty operand's.
   int64_t shape_operand(size_t index, std::string_view name) const;
 
-  // T is bool, int64_t or std::string_view.
+  // T is bool, int64_t, double or std::string_view.
   template <class T>
   T attribute(std::string_view name) const;
 
