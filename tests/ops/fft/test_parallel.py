@@ -17,6 +17,7 @@ from tests.ops.fft.exchanged import check_gradient, check_round_trip, collective
 from tests.ops.fft.programs import AXIS_TYPES, with_gradients
 from tests.ops.fft.signals import assert_close, signal, widen
 from tests.ops.matmul import h100
+from tests.ops.schedule import letters
 
 
 @pytest.fixture
@@ -152,15 +153,8 @@ def test_two_processes():
 
 def schedule(text):
     """F for each run of transforms, and ( ) X for an exchange's start, end or blocking run."""
-    kernels = re.findall(r'^(%\S+) \((?:(?!\n}).)*?"jaxplug_fft', text, re.M | re.S)
-    letters = ""
-    for line in text[text.index("\nENTRY") :].splitlines():
-        called = re.search(r"calls=(%[\w.-]+)", line)
-        if '"jaxplug_fft' in line or (called and called[1] in kernels):
-            letters += "F"
-        elif found := re.search(r" (?:all-to-all|async)(-start|-done)?\(", line):
-            letters += {"-start": "(", "-done": ")", None: "X"}[found[1]]
-    return re.sub("F+", "F", letters)
+    found = letters(text, '"jaxplug_fft', "all-to-all|async", kernel="F", blocking="X")
+    return re.sub("F+", "F", found)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from benchmarks.parallel import FORMS
 from tests import processes
 from tests.ops.matmul import collectives, h100
 from tests.ops.matmul.reference import assert_close, normal, wide
+from tests.ops.schedule import letters
 
 
 def ring(size):
@@ -46,15 +47,8 @@ def test_two_processes():
 
 def schedule(text):
     """A letter for each product (P), and each collective's start, end or blocking run: ( ) C."""
-    kernels = re.findall(r'^(%\S+) \((?:(?!\n}).)*?"jaxplug_matmul_v1"', text, re.M | re.S)
-    letters = ""
-    for line in text[text.index("\nENTRY") :].splitlines():
-        called = re.search(r"calls=(%[\w.-]+)", line)
-        if '"jaxplug_matmul_v1"' in line or (called and called[1] in kernels):
-            letters += "P"
-        elif found := re.search(r" (?:collective-permute|all-reduce)(-start|-done)?\(", line):
-            letters += {"-start": "(", "-done": ")", None: "C"}[found[1]]
-    return letters
+    opcodes = "collective-permute|all-reduce"
+    return letters(text, '"jaxplug_matmul_v1"', opcodes, kernel="P", blocking="C")
 
 
 @pytest.mark.parametrize(
