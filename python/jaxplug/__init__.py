@@ -83,7 +83,7 @@ __all__ = [
     "trust",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _moved.install()
 _TritonFunction.tuner = _fastest
