@@ -1,10 +1,10 @@
-"""Stores the samples of the installed release, once: python -m tests.samples.add
+"""Stores the samples of the installed release: python -m tests.samples.add
 
-Run it with no GPU. What is already stored under that release's number stays as it is.
+Run it with no GPU, and with Triton and PyTorch. What is already stored under that release's number
+stays as it is. A pickled source names its headers' folders, so use a copy in /opt/jaxplug or such.
 """
 
 import dataclasses
-import inspect
 import json
 import os
 import pickle
@@ -26,9 +26,12 @@ def store(name, make):
         print("added", name)
 
 
-def store_json(name, value):
-    lines = (f" {json.dumps(key)}: {json.dumps(entry)}" for key, entry in value.items())
-    store(name, lambda path: path.write_text("{\n" + ",\n".join(lines) + "\n}\n"))
+def store_signatures():
+    """Adds the names that are new. Those that are there keep their entries."""
+    path = FOLDER / "signatures.json"
+    found = cases.signatures() | (json.loads(path.read_text()) if path.exists() else {})
+    lines = (f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in found.items())
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def store_pickle(name, value):
@@ -41,22 +44,13 @@ def fill_cache(path):
     jp.export(lambda x: cases.scale(cases.scale_from_source(), x), cases.spec(96), arch="sm_90a")
 
 
-def signatures():
-    found = {}
-    for name, value in cases.public().items():
-        found[name] = cases.parameters(value)
-        for member in cases.members(value) if inspect.isclass(value) else ():
-            found[f"{name}.{member}"] = cases.parameters(getattr(value, member, None))
-    return found
-
-
 def main():
     jax.config.update("jax_traceback_in_locations_limit", 0)  # keeps local paths out
     store("cache", fill_cache)
     with tempfile.TemporaryDirectory() as os.environ["JAXPLUG_CACHE_DIR"]:
         for name, (f, arguments) in cases.TUNED.items():
             store(f"tunings/{name}.json", jp.autotune(f, [{"size": 48}]).tune(*arguments).save)
-        store_json("signatures.json", signatures())
+        store_signatures()
 
         kernels, results, errors = cases.kernels(), cases.results(), cases.errors()
         # A kernel that has been used holds more than a new one.
@@ -66,6 +60,8 @@ def main():
         store_pickle("results", (results, {n: dataclasses.asdict(r) for n, r in results.items()}))
         store_pickle("errors", (errors, {name: str(error) for name, error in errors.items()}))
         store_pickle("references", cases.public())
+        for name, make in cases.OBJECTS.items():
+            store_pickle(name, make())
 
 
 if __name__ == "__main__":

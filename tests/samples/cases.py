@@ -1,4 +1,4 @@
-"""What is stored as samples. It uses only what the first release has.
+"""What is stored as samples.
 
 A stored case, and the files in inputs/, are never changed. To cover more, add a case.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxplug as jp
 
@@ -109,6 +110,46 @@ def grouped(x, w, *, size):
     return jp.ragged_dot(x, w, jnp.array([size, 96 - size]), preferred_element_type=jnp.float32)
 
 
+def scale_on_host():
+    source = "void scale(const float* x, float* y, int n) { while (n--) y[n] = FACTOR * x[n]; }"
+    return jp.Function.from_source(source, "scale", defines={"FACTOR": 2})
+
+
+def scale_in_triton():
+    pytest.importorskip("triton")
+    from tests.samples.inputs.twice import twice
+
+    return jp.Kernel.from_triton(twice)
+
+
+def sine_in_torch():
+    return jp.from_torch(pytest.importorskip("torch").sin)
+
+
+def host_function(x, *, size):
+    return scale_on_host()(x, jp.Out.like(x, zeroed=True), size)
+
+
+def triton_function(x, *, size):
+    return scale_in_triton()(
+        x, jp.Out.like(x), x.size, BLOCK=64, grid=x.size // size, fallback=lambda x, n: 2 * x
+    )
+
+
+def traced_scalar(x, n, *, size):
+    grid = x.size // size
+    return scale_from("ptx")(x, jp.Out.like(x), n, grid=grid, block=size, fallback=lambda x, n: x)
+
+
+def spectra(x, *, size):
+    return jp.fft.dctn(jp.istft(jp.stft(x, size, 8), size, 8, length=96)), jp.fft.fft2(x)
+
+
+def experts(x, w, chosen, *, size):
+    w = jp.quantize(w, (size, 128))
+    return jp.moe(x, w, w, chosen, jnp.ones(chosen.shape), activation="relu")
+
+
 def masked(x, *, sign):
     """The first release accepted both signs."""
     return jnp.where(jnp.tri(*x.shape, dtype=bool), sign * x, -1e9)
@@ -139,6 +180,12 @@ TUNED = {
     "struct": (gather, [spec(12), spec(8)]),
     "tensor_map": (load, [spec(96, 128)]),
     "shared_memory": (tiled, [spec(96), spec(2)]),
+    "host_function": (host_function, [spec(96)]),
+    "triton_function": (triton_function, [spec(96)]),
+    "torch_function": (lambda x, *, size: sine_in_torch()(x), [spec(96)]),
+    "traced_scalar": (traced_scalar, [spec(96), jnp.int32(96)]),
+    "spectra": (spectra, [spec(2, 96)]),
+    "experts": (experts, [spec(4, 8), spec(2, 8, 8), jnp.ones((4, 2), jnp.int32)]),
 }
 
 
@@ -169,6 +216,23 @@ def roles():
 
 def kernels():
     return {suffix: scale_from(suffix) for suffix in ("ptx", "cubin", "fatbin")}
+
+
+def tuned_sort():
+    tuned = jp.autotune(jnp.sort, {"stable": [True, False]})
+    tuned.tune(spec(96))
+    return tuned
+
+
+# What pickles from 0.2.0 on. Each has a file of its own, since some need another package.
+OBJECTS = {
+    "source_kernel": scale_with_headers,
+    "triton_kernel": scale_in_triton,
+    "host_function": scale_on_host,
+    "torch_function": sine_in_torch,
+    "tuned_function": tuned_sort,
+    "scaled": lambda: jp.quantize(np.float32([[448, 1, 896]]), (1, 2)),
+}
 
 
 def results():
@@ -217,6 +281,16 @@ def public():
     parts += made["report"].kernels + made["explanations"].calls
     for value in (*made.values(), *parts, jp.autotune(masked, [{}])):
         found[f"jaxplug.{type(value).__name__}"] = type(value)
+    return found
+
+
+def signatures():
+    """The parameters of every public function, class and method, by its dotted name."""
+    found = {}
+    for name, value in public().items():
+        found[name] = parameters(value)
+        for member in members(value) if inspect.isclass(value) else ():
+            found[f"{name}.{member}"] = parameters(getattr(value, member, None))
     return found
 
 

@@ -10,7 +10,9 @@ import sys
 import warnings
 
 import jax
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxplug as jp
 from jaxplug._core import cache
@@ -23,13 +25,18 @@ from tests.samples import cases
 RELEASES = sorted(path.parent for path in cases.FOLDER.glob("*/signatures.json"))
 TUNINGS = sorted(cases.FOLDER.glob("*/tunings/*.json"))
 
+X = np.arange(96, dtype=np.float32)
+
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+each_later_release = pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
 
 
 @pytest.fixture(autouse=True)
 def no_gpu_and_an_empty_cache(monkeypatch, tmp_path):
     monkeypatch.setattr(tracing, "runs_kernels", lambda device: False)
     monkeypatch.setenv("JAXPLUG_CACHE_DIR", str(tmp_path / "cache"))
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
 
 
 def unpickled(release, name):
@@ -55,9 +62,15 @@ def test_every_case_is_stored():
     assert {path.stem for path in TUNINGS} == set(cases.TUNED), "run python -m tests.samples.add"
 
 
+def test_every_public_name_is_stored():
+    stored = json.loads((cases.FOLDER / jp.__version__ / "signatures.json").read_text())
+    assert not cases.signatures().keys() - stored.keys(), "run python -m tests.samples.add"
+
+
 @needs_compiler
 @pytest.mark.parametrize("path", TUNINGS, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
-def test_a_saved_tuning_matches_with_no_trial(path):
+def test_a_saved_tuning_matches_with_no_trial(path, monkeypatch):
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.9 warns if it is unset
     f, arguments = cases.TUNED[path.stem]
     tuned = jp.autotune(f, {"size": [32, 48]})
     tuned.load(path)
@@ -113,6 +126,48 @@ def test_pickled_kernels_make_the_same_launches(release):
         assert (old.name, repr(old), program(old)) == (new.name, repr(new), program(new))
         with pytest.raises(jp.ArgumentError):
             cases.scale(old, cases.spec(96, dtype="int8"))
+
+
+@needs_compiler
+@each_later_release
+def test_a_pickled_source_makes_the_same_launch(release):
+    old, new = (
+        launches(functools.partial(cases.scale, kernel), cases.spec(96))
+        for kernel in (unpickled(release, "source_kernel"), cases.scale_with_headers())
+    )
+    assert old == new
+
+
+@each_later_release
+def test_a_pickled_triton_function_runs(release):
+    pytest.importorskip("triton")
+    kernel = unpickled(release, "triton_kernel")
+    with jp.simulate():
+        assert_array_equal(kernel(X, jp.Out.like(X), X.size, BLOCK=64, grid=2), 2 * X)
+
+
+@each_later_release
+def test_a_pickled_host_function_runs(release):
+    assert_array_equal(unpickled(release, "host_function")(X, jp.Out.like(X), X.size), 2 * X)
+
+
+@each_later_release
+def test_a_pickled_torch_function_runs(release):
+    pytest.importorskip("torch")
+    assert_allclose(unpickled(release, "torch_function")(X), np.sin(X), atol=1e-6)
+
+
+@each_later_release
+def test_a_pickled_tuned_function_needs_no_trial(release):
+    tuned = unpickled(release, "tuned_function")
+    (stored,) = tuned.results
+    tuning = tuned.tune(cases.spec(96))
+    assert (tuning.best, tuning.tried) == (stored.best, 0)
+
+
+@each_later_release
+def test_a_pickled_scaled_keeps_its_values(release):
+    assert unpickled(release, "scaled").dequantize().tolist() == [[448, 1, 896]]
 
 
 @each_release
