@@ -30,6 +30,13 @@ if(LINUX)
 endif()
 install(TARGETS _native LIBRARY DESTINATION jaxplug)
 
+# nanobind's files are made to compile as one, which takes half as long.
+foreach(target nanobind-static nanobind-static-abi3)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endforeach()
+
 # A user waits for pip's build. These hold no arithmetic loops, and -O2 compiles them sooner.
 if(SKBUILD)
   foreach(target jaxplug_runtime jaxplug_cuda jaxplug_handlers nanobind-static nanobind-static-abi3)
