@@ -37,6 +37,10 @@ message(STATUS "Machine code for compute capabilities: ${architectures}")
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
+# A command that named the interpreter would change with it, and every kernel be assembled again.
+set(python ${PROJECT_BINARY_DIR}/python)
+file(CREATE_LINK ${Python_EXECUTABLE} ${python} SYMBOLIC)
+
 function(add_kernel name source)
   set(ptx ${generated}/${name}.ptx)
   if(name MATCHES "_sm90a$")
@@ -65,7 +69,7 @@ function(add_kernel name source)
     VERBATIM)
   add_custom_command(
     OUTPUT ${generated}/${name}.fatbin
-    COMMAND ${JAXPLUG_NVCC_LAUNCHER} ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/assemble.py
+    COMMAND ${JAXPLUG_NVCC_LAUNCHER} ${python} ${PROJECT_SOURCE_DIR}/cmake/assemble.py
             --ptxas=${cuda12_root}/bin/ptxas --fatbinary=${cuda_root}/bin/fatbinary ${images}
             -o ${generated}/${name}.fatbin ${ptx}
     DEPENDS ${ptx} cmake/assemble.py
