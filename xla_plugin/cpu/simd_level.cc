@@ -13,7 +13,7 @@ namespace {
 constexpr std::array<const char*, 3> kLevelNames = {"baseline", "avx2", "avx512"};
 
 SimdLevel supported_level() {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(JAXPLUG_WITHOUT_AVX2)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
     return SimdLevel::kBaseline;
   }

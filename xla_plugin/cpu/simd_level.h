@@ -21,7 +21,7 @@ const char* simd_level_name();
 
 // Both macros are for use inside namespace jaxplug::cpu. The first repeats declarations for each
 // level, and the second names the one that belongs to simd_level().
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(JAXPLUG_WITHOUT_AVX2)
 #if defined(JAXPLUG_WITHOUT_AVX512)
 #define JAXPLUG_WIDEST avx2
 #else
