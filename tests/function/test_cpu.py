@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import platform
 
 import jax
 import jax.numpy as jnp
@@ -103,7 +104,9 @@ def test_types_that_only_the_compiler_knows():
 
 
 def test_the_types_that_only_c_has():
-    f = function("f", "void f(const _Float16* x, float _Complex* y) { *y = *x; }")
+    # For Arm, GCC has _Float16 in C++ only from release 13.
+    half = "__fp16" if platform.machine() == "aarch64" else "_Float16"
+    f = function("f", f"void f(const {half}* x, float _Complex* y) {{ *y = *x; }}")
     assert f(np.array([1.5], "f2"), jp.Out((), "c8")) == 1.5
     with pytest.raises(jp.ArgumentError, match="holds float32, and the function takes float16"):
         f(X, jp.Out((), "c8"))
