@@ -52,6 +52,9 @@ def cuda() -> Iterator[Compare]:
     yield transform("ifft", (POINTS // 65536, 65536))
     yield transform("rfft", (65536, 1024), 0.97)
     yield transform("irfft", (65536, 513), 2)
+    for n in (400, 800, 960):
+        yield transform("rfft", (POINTS // n, n), 1.5)
+    yield transform("fft", (POINTS // 400, 400), 0.97)
     for n in SWEEP:
         point = Point("ifft of 2^24 points in all", "length", n)
         yield transform("ifft", (2**24 // n, n), point=point)

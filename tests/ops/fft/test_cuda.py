@@ -36,6 +36,16 @@ def test_each_path(name, real, x64):
         assert_close(getattr(jp.fft, name)(x, n, axis=1), expected, (outer, n, inner))
 
 
+@pytest.mark.parametrize(
+    ("name", "real"), [("rfft", np.float32), ("rfft", np.float64), ("fft", np.float32)]
+)
+def test_many_rows_that_cufft_would_take_slowly(name, real, x64):
+    for n in (200, 400, 960, 1920):
+        x = signal((2**22 // n + 1, n), input_dtype(name, real))
+        expected = getattr(scipy.fft, name)(x.astype(np.result_type(x, np.float64)))
+        assert_close(getattr(jp.fft, name)(x), expected, n)
+
+
 @pytest.mark.parametrize("missing", [0, 1])
 def test_inverses_of_every_smooth_length(missing):
     """Whole lines and padded ones have different kernels. Being scaled, neither goes to cuFFT."""

@@ -1,6 +1,7 @@
 #include "xla_plugin/ops/fft/cuda/plan.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "xla_plugin/core/error.h"
 #include "xla_plugin/ops/fft/cuda/passes.h"
@@ -165,6 +166,16 @@ class FftPlan {
   Signal sink_;
 };
 
+// Many rows of mixed radices, such as the 400 points of speech, take cuFFT up to three times as
+// long as our kernel if they are real, and half as long again if they are complex and short. Its
+// kernels start two microseconds sooner.
+bool outruns_cufft(const FftProblem& problem) {
+  const int64_t n = problem.n, bytes = problem.outer * n * size_of(problem.precision);
+  if (n < 200 || std::has_single_bit<uint64_t>(n) || !is_smooth(n)) return false;
+  if (problem.kind == FftKind::kRealToComplex) return n <= 2048 && bytes >= 4 << 20;
+  return problem.precision == DType::kF32 && n < 1000 && n % 8 == 0 && bytes >= 16 << 20;
+}
+
 bool prefers_cufft(const Runner& runner, const FftProblem& problem) {
   // At odd lengths cuFFT transforms real lines in pairs, so a NaN would spread to its neighbour.
   const bool plain_real =
@@ -176,7 +187,7 @@ bool prefers_cufft(const Runner& runner, const FftProblem& problem) {
   if (runner.has_clusters && single && !plain_real && problem.n > 16384 &&
       cluster_size(problem.n) > 0)
     return false;
-  return has_cufft_butterflies(problem.n);
+  return has_cufft_butterflies(problem.n) && !outruns_cufft(problem);
 }
 
 bool try_plane_kernel(Runner& runner, const FftProblem& problem, const void* x, void* y) {
