@@ -42,6 +42,10 @@ def assert_exact(actual, expected):
         (5000, 264, 512),
         (50, 1000, 5000),
         (512, 512, 512),
+        (768, 768, 768),  # low and narrow tiles, with two loaders
+        (384, 1536, 2048),
+        (90, 4096, 4096),  # these two have the tall kernels for few rows
+        (128, 4096, 4096),
     ],
 )
 def test_dense_product_and_gradients(m, n, k, dtype):

@@ -88,6 +88,7 @@ def check_dense(m, n, k, tiles, layout="nn", dtype=BF16, result=None, relu=True,
         case("narrow nt", (136, 296, 8), tiling(144, (2, 1)), layout="nt", add=True),
         case("narrow floats", (8, 1240, 8), tiling(176), result=F32),
         case("low tiles", (200, 296, 72), tiling(160, (4, 2), tile_m=64), relu=False),
+        case("two loaders", (136, 168, 456), tiling(80, (2, 2), tile_m=64)),
         case("split", (8, 72, 776), tiling(splits=3), side=2),
         case(
             "split nt",
@@ -105,6 +106,8 @@ def check_dense(m, n, k, tiles, layout="nn", dtype=BF16, result=None, relu=True,
             layout="nt",
             dtype=F16,
         ),
+        case("96 rows", (90, 72, 264), tiling(splits=2, tile_m=96, few_rows=True), layout="nt"),
+        case("128 rows", (125, 8, 648), tiling(tile_m=128, few_rows=True), dtype=F16),
         case(
             "64 rows",
             (83, 72, 136),
@@ -122,7 +125,7 @@ def test_dense(shape, tiles, options):
 def test_random_tilings(seed):
     draw = random.Random(seed).choice
     width, cluster = (
-        draw([64, 128, *range(144, 257, 16)]),
+        draw(range(64, 257, 16)),
         draw([(1, 1), (2, 1), (1, 2), (2, 2), (1, 4)]),
     )
     layout = draw(["nn", "nt", "tn", "tt"])

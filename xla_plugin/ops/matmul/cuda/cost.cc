@@ -12,6 +12,10 @@ constexpr double kTensorCyclesPerColumn = 4;  // for one step of a whole tile
 constexpr double kStepCycles = 47.2;
 constexpr double kNarrowPairStepCycles = 33.4;  // on top, for narrow tiles in clusters of two
 constexpr double kLeastStepCycles = 213;
+// For the low tiles of two loaders. A narrow tile's missing columns still cost this share.
+constexpr double kLeastLowStepCycles = 287;
+constexpr double kLowCyclesPerReceivedLine = 1.81;
+constexpr double kMissingColumnShare = 0.45;
 constexpr double kTileCycles = 1420;
 constexpr double kLaunchCycles = 2070;
 constexpr double kStoreCyclesPerColumn = 6.05;  // for the last tile, which nothing hides
@@ -33,9 +37,11 @@ constexpr double kCachedBytesPerCycle = 5230;
 constexpr double kMemoryBytesPerCycle = 1780;
 constexpr double kUnhiddenShare = 0.217;  // of the shorter of that and the work
 // The kernel for few rows.
-constexpr double kFewRowsLaunchCycles = 4190;
-constexpr double kFewRowsCyclesPerRow = 11;
-constexpr double kFewRowsClusterCycles = 517;
+constexpr double kFewRowsLaunchCycles = 3580;
+constexpr double kFewRowsLeastStepCycles = 174;
+constexpr double kFewRowsCyclesPerRow = 17;
+constexpr double kFewRowsClusterCycles = 1150;
+constexpr double kFewRowsCrowdedCycles = 1600;  // for each further wave of large clusters
 
 // The share of lines that straddle two of the cache's, if rows are so many bytes apart.
 double straddling(int64_t stride) {
@@ -54,20 +60,28 @@ double step_cycles(const Problem& p, const Tiling& t, double active) {
   const double fetched = own_rows + own_columns + straddled * kL2LinesPerStraddlingLine;
 
   const double width = t.few_rows ? t.tile_m : t.tile_n;
-  const double tensor = kTensorCyclesPerColumn * width * (rows > kTileM / 2 ? 1 : 0.5);
-  return std::max({tensor + kStepCycles, t.few_rows ? 0 : kLeastStepCycles,
-                   (rows + columns) * kCyclesPerReceivedLine + straddled * kCyclesPerStraddlingLine,
+  const double tensor =
+      kTensorCyclesPerColumn * width * (!t.few_rows && rows > kTileM / 2 ? 1 : 0.5);
+  const bool is_low = !t.few_rows && t.loaders() > 1;
+  const double least = t.few_rows ? kFewRowsLeastStepCycles
+                       : is_low   ? kLeastLowStepCycles
+                                  : kLeastStepCycles;
+  const double missing = kMissingColumnShare * (t.full_width() - t.tile_n);
+  const double receiving = is_low ? (rows + columns + missing) * kLowCyclesPerReceivedLine
+                                  : (rows + columns) * kCyclesPerReceivedLine;
+  return std::max({tensor + kStepCycles, least, receiving + straddled * kCyclesPerStraddlingLine,
                    fetched * active / kL2LinesPerCycle}) +
          fetched * kCyclesPerFetchedLine +
          (cluster_blocks(t) == 2 && t.tile_n != t.full_width() ? kNarrowPairStepCycles : 0);
 }
 
 // What nothing hides, before the first step and after the last.
-double fixed_cycles(const Problem& p, const Tiling& t) {
+double fixed_cycles(const Problem& p, const Tiling& t, double waves) {
   double cycles = cluster_blocks(t) > 2 ? kLargeClusterCycles : 0;
   if (t.few_rows) {
     return cycles + kFewRowsLaunchCycles + kFewRowsCyclesPerRow * std::min<double>(t.tile_m, p.m) +
-           (t.splits > 1 ? kFewRowsClusterCycles : 0);
+           (t.splits > 1 ? kFewRowsClusterCycles : 0) +
+           (t.splits > 2 ? kFewRowsCrowdedCycles * (waves - 1) : 0);
   }
   cycles += kLaunchCycles + kStoreCyclesPerColumn * t.tile_n;
   if (cluster_blocks(t) > 1) cycles += kClusterCycles;
@@ -115,9 +129,13 @@ double predict_cycles(const Problem& p, const Tiling& t, int sm_count) {
   const double busy = waves * (tile + (t.few_rows ? 0 : kTileCycles));
 
   const double bytes = work.count * work.steps * (work.m + work.n) * kRowBytes;
+  // Each half of L2 keeps its own copy of what its multiprocessors read.
+  const double copies_of_b = down > t.cluster_m && p.groups.grouping == Grouping::kNone ? 2 : 1;
+  const double cached = work.count * work.steps * (work.m + copies_of_b * work.n) * kRowBytes;
   const double reading =
-      bytes / (bytes > kMostCachedBytes ? kMemoryBytesPerCycle : kCachedBytesPerCycle);
-  return std::max(busy, reading) + kUnhiddenShare * std::min(busy, reading) + fixed_cycles(p, t);
+      bytes / (cached > kMostCachedBytes ? kMemoryBytesPerCycle : kCachedBytesPerCycle);
+  return std::max(busy, reading) + kUnhiddenShare * std::min(busy, reading) +
+         fixed_cycles(p, t, waves);
 }
 
 }  // namespace jaxplug::matmul

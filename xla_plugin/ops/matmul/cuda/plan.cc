@@ -1,7 +1,6 @@
 #include "xla_plugin/ops/matmul/cuda/plan.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 #include "xla_plugin/ops/matmul/cuda/cost.h"
@@ -10,7 +9,9 @@ namespace jaxplug::matmul {
 namespace {
 
 constexpr int kMinStepsPerSplit = 4;
-constexpr int kLeastFewRows = 16;
+// The heights of the kernels for few rows. The tall ones take no FP8, and need a whole
+// multiprocessor.
+constexpr int kFewRowsHeights[] = {16, 32, 64, 96, 128}, kMostShortRows = 64;
 
 std::optional<Tiling> forced;
 
@@ -36,7 +37,8 @@ bool is_promising(const Problem& p, const Work& work, const Tiling& t, int sm_co
   // Multicast is slower than plain loads when many clusters want the same lines at once, as they do
   // of a short A.
   if (t.cluster_m == 1 && t.cluster_n > 1 && work.m <= work.n) return false;
-  if (cluster_blocks(t) > 2 && !has_straddling_lines(p)) return false;
+  const bool is_low_square = t.tile_m < kTileM && t.cluster_m == t.cluster_n;
+  if (cluster_blocks(t) > 2 && !is_low_square && !has_straddling_lines(p)) return false;
   // With FP8, a warpgroup that works alone leaves the tensor cores idle half the time.
   if (p.scaling && t.tile_m != kTileM) return false;
   return (t.tile_m == kTileM && cluster_blocks(t) <= 2) || fits_one_wave(p, t, sm_count);
@@ -76,15 +78,34 @@ void for_each_tiled(const Problem& p, int sm_count, Visit visit) {
   }
 }
 
+// The least height that holds all the rows, or as many as FP8 allows.
+int few_rows_height(const Problem& p) {
+  const int64_t rows = std::min<int64_t>(p.m, p.scaling ? kMostShortRows : kTileM);
+  return *std::ranges::lower_bound(kFewRowsHeights, rows);
+}
+
+// Every tile down reads all of B, so there are several only if B is small and they fit one wave.
+bool suits_few_rows(const Problem& p, const Tiling& t, int sm_count) {
+  constexpr int64_t kMostRereadValues = 4 << 20;
+  const bool is_short = t.tile_m <= kMostShortRows;
+  if (p.widens_b() || p.m <= t.tile_m) {
+    return t.tile_m == few_rows_height(p) && (is_short || fits_one_wave(p, t, sm_count));
+  }
+  return is_short && p.n * p.k <= kMostRereadValues && fits_one_wave(p, t, sm_count);
+}
+
 template <class Visit>
-void for_each_few_rows(const Problem& p, Visit visit) {
-  const bool suits = !p.scaling && p.groups.grouping == Grouping::kNone && !p.a.transposed &&
-                     p.m <= kMaxFewRows && p.batch <= kMaxFewRowsGrid && p.k > 0;
-  if (!suits && !p.widens_b()) return;
-  const int rows = std::bit_ceil<uint32_t>(std::clamp<int64_t>(p.m, kLeastFewRows, kMaxFewRows));
+void for_each_few_rows(const Problem& p, int sm_count, Visit visit) {
+  const bool is_possible = !p.scaling && p.groups.grouping == Grouping::kNone && !p.a.transposed &&
+                           p.batch <= kMaxFewRowsGrid && p.k > 0;
+  if (!is_possible && !p.widens_b()) return;
   const int64_t most = std::min<int64_t>(kMaxFewRowsSplits, ceil_div<int64_t>(p.k, kFewRowsStageK));
-  for (int splits = 1; splits <= most; splits *= 2) {
-    visit(Tiling{.tile_m = rows, .tile_n = kFewRowsColumns, .splits = splits, .few_rows = true});
+  for (int rows : kFewRowsHeights) {
+    for (int splits = 1; splits <= most; splits *= 2) {
+      const Tiling tiling{
+          .tile_m = rows, .tile_n = kFewRowsColumns, .splits = splits, .few_rows = true};
+      if (suits_few_rows(p, tiling, sm_count)) visit(tiling);
+    }
   }
 }
 
@@ -102,7 +123,7 @@ Tiling choose_tiling(const Problem& problem, int sm_count) {
     least = std::min(least, cycles);
   };
   for_each_tiled(problem, sm_count, consider);
-  for_each_few_rows(problem, consider);
+  for_each_few_rows(problem, sm_count, consider);
   return best;
 }
 

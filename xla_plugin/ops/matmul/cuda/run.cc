@@ -129,7 +129,10 @@ void launch_few_rows(const cuda::Stream& stream, const Problem& p, const Tiling&
       .epilogue = p.epilogue,
       .a_batch = p.a.batch,
       .b_batch = p.b.batch};
-  const LaunchConfig config{grid, kFewRowsThreads, fixed_bytes + stages * stage_bytes, splits};
+  const int storers = ceil_div(parameters.loaded_rows, splits) * kFewRowsColumns / kMergeWidth;
+  const int threads =
+      std::clamp(shares ? 0 : ceil_div(storers, 32) * 32, kMinFewRowsThreads, kMaxFewRowsThreads);
+  const LaunchConfig config{grid, threads, fixed_bytes + stages * stage_bytes, splits};
   const CUtensorMap a = matrix_map(p.a.data, p.type, p.a.entries, p.m, p.k, parameters.loaded_rows);
   const auto [rows, columns] = p.b.transposed ? std::pair(p.n, p.k) : std::pair(p.k, p.n);
   static_assert(kFewRowsColumns == kTileK, "a box of B has as many rows in either layout");

@@ -1,12 +1,13 @@
 // The roles in a block of a tiled product.
 //
 // The grid is persistent, one block a multiprocessor. In a block, the planner warp queues tiles,
-// the loader thread fills a ring of stages by TMA, and two consumer warpgroups each multiply half
-// of a tile's rows. Blocks of a cluster work on neighbouring tiles, and each loads a part of the
-// operands that they have in common for all of them.
+// one or two loader threads fill a ring of stages by TMA, and two consumer warpgroups each multiply
+// half of a tile's rows. Blocks of a cluster work on neighbouring tiles, and each loads a part of
+// the operands that they have in common for all of them.
 #pragma once
 
 #include "xla_plugin/ops/matmul/kernels/loader.cuh"
+#include "xla_plugin/ops/matmul/kernels/main_loop.cuh"
 #include "xla_plugin/ops/matmul/kernels/planner.cuh"
 
 namespace jaxplug::matmul {
@@ -18,7 +19,7 @@ template <class A, class B, int kConsumerRegisters, class Shared, class Consume>
 __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
                                           const Parameters& parameters, Consume consume) {
   static_assert(sizeof(Shared) <= kSharedBytes, "the stages do not fit in shared memory");
-  constexpr int kLoaderWarp = kConsumerWarps, kPlannerWarp = kConsumerWarps + 1;
+  constexpr int kPlannerWarp = kConsumerWarps + kMaxLoaders;
   constexpr int kLaunchRegisters = 168;
   const int warp = uniform(threadIdx.x / kWarpSize);
 
@@ -32,7 +33,8 @@ __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
     prefetch_descriptor(&maps.result);
     if (is_narrow) prefetch_descriptor(&maps.result_tail);
   }
-  if (warp < kConsumerWarps && elect_one()) shared.init_barriers(warp, cluster_size());
+  if (warp < kConsumerWarps && elect_one())
+    shared.init_barriers(warp, cluster_size(), parameters.tiling.loaders());
   cluster_arrive_relaxed();
 
   if (warp < kConsumerWarps) {
@@ -42,32 +44,16 @@ __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
     return;
   }
   release_registers<3 * kLaunchRegisters - 2 * kConsumerRegisters>();
-  if (warp == kLoaderWarp) {
+  if (warp < kPlannerWarp) {
     Loader<Shared, A, B> loader(shared, maps, parameters);
     cluster_wait();
-    if (elect_one()) loader.run();
+    if (warp - kConsumerWarps < parameters.tiling.loaders() && elect_one())
+      loader.run(warp - kConsumerWarps);
   } else {
     cluster_wait();
     // For the merge kernel. This one never waits, so it must not be launched as a dependent.
     dependent_launch_trigger();
     if (warp == kPlannerWarp) Planner<Shared>(shared, maps, parameters).run();
-  }
-}
-
-// Tells every loader in the cluster that this warp has read a stage.
-template <class Shared>
-__device__ __forceinline__ void release(Shared& shared, int stage) {
-  if (lane_index() < cluster_size()) remote_arrive(shared.stage_empty[stage], lane_index());
-}
-
-// For a warpgroup none of whose rows is wanted. The other gets the tensor cores to itself.
-template <class Shared>
-__device__ __forceinline__ void skip_steps(Shared& shared, RingPosition<Shared::kStages>& position,
-                                           int steps) {
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step, position.advance()) {
-    shared.stage_full[position.stage].wait(position.parity);
-    release(shared, position.stage);
   }
 }
 

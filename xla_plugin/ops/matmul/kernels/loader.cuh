@@ -1,4 +1,4 @@
-// The thread that fills the ring of stages by TMA.
+// A thread that fills the ring of stages by TMA, alone or by turns with another.
 #pragma once
 
 #include "xla_plugin/ops/matmul/kernels/operand.cuh"
@@ -10,7 +10,10 @@ class Loader {
  public:
   // Does all that needs no barrier, while those are set up.
   __device__ Loader(Shared& shared, const Maps& maps, const Parameters& p)
-      : shared_(shared), maps_(maps), tail_width_(p.columns.tail_width) {
+      : shared_(shared),
+        maps_(maps),
+        loaders_(p.tiling.loaders()),
+        tail_width_(p.columns.tail_width) {
     const FirstTile first = p.first_tiles[min(blockIdx.x, kMaxFirstTiles)];
     const Tiling& tiling = p.tiling;
     const int rank = cluster_rank();
@@ -33,7 +36,9 @@ class Loader {
               .last_step_b = &maps.b};
   }
 
-  __device__ void run() {
+  __device__ void run(int turn) {
+    static_assert(kMaxLoaders <= Shared::kStages);
+    int step = position_.stage = turn;
     RingPosition<kQueuedTiles> slot;
     for (Tile tile = has_first_ ? first_ : planned(slot); tile.steps != kNoMoreTiles;
          tile = planned(slot)) {
@@ -41,13 +46,16 @@ class Loader {
       slot.advance();
       const int bytes = stage_bytes(tile);
 #pragma unroll 1
-      for (int step = 0; step < tile.steps; ++step, position_.advance()) load(tile, step, bytes);
+      for (; step < tile.steps; step += loaders_, advance()) load(tile, step, bytes);
+      step -= tile.steps;
     }
     // The block must outlive the last arrivals from the rest of its cluster.
-    for (int i = 0; i < Shared::kStages; ++i, position_.advance()) wait_for_stage();
+    for (; step < Shared::kStages; step += loaders_, advance()) wait_for_stage();
   }
 
  private:
+  __device__ void advance() { skip_stages(position_, loaders_); }
+
   __device__ Tile planned(RingPosition<kQueuedTiles> slot) const {
     shared_.tile_full[slot.stage].wait(slot.parity);
     return shared_.tiles[slot.stage];
@@ -82,7 +90,7 @@ class Loader {
 
   Shared& shared_;
   const Maps& maps_;
-  const int tail_width_;
+  const int loaders_, tail_width_;
   bool has_first_;
   Tile first_;
   Source a_, b_;

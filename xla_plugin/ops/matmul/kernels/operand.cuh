@@ -39,6 +39,7 @@ struct Origin {
 // panels, each kTileK rows of kPanel values. Either way a panel's worth takes kPanelBytes.
 template <int kExtent, bool kKContiguous>
 struct Operand {
+  static constexpr bool kIsKContiguous = kKContiguous;
   static constexpr int kPanel = kPanelColumns;
   static constexpr int kPanelBytes = kTileK * kRowBytes;
 

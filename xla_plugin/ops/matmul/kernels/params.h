@@ -17,12 +17,13 @@ inline constexpr int kScaledTileK = 128;  // the same, for FP8
 // the narrower ones, by multiples of kWidthUnit, that have as many panels.
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kWidthUnit = 16;
-inline constexpr int kLeastNarrowWidth = 144;
+inline constexpr int kLeastNarrowWidth = 80;
 // Every box that TMA moves has rows of this length, which is also the swizzle.
 inline constexpr int kRowBytes = 128;
 // Each warp stores its own rows.
 inline constexpr int kWarpRows = 16;
 inline constexpr int kThreads = 384;
+inline constexpr int kMaxLoaders = 2;
 inline constexpr int kSharedBytes = 227 * 1024;
 // Patched tensor maps a block: two a tile, for more tiles than can be unfinished at once.
 inline constexpr int kPatchesPerBlock = 16;
@@ -96,6 +97,10 @@ struct Tiling {
 
   // The width that the kernel is built for.
   constexpr int full_width() const { return ceil_div(tile_n, kPanelColumns) * kPanelColumns; }
+
+  // How many threads take turns at loading the steps. One takes over 300 cycles for each, which
+  // only a low tile notices, and with two the first stage comes later.
+  constexpr int loaders() const { return tile_m < kTileM ? kMaxLoaders : 1; }
 
   constexpr int tail_width() const { return tile_n - full_width() + kPanelColumns; }
 
@@ -198,9 +203,9 @@ struct FewRowsParameters {
 
 inline constexpr int kFewRowsColumns = 64;
 inline constexpr int kFewRowsStageK = 2 * kTileK;
-inline constexpr int kFewRowsThreads = 160;
+// Those beyond the least only help to store the results.
+inline constexpr int kMinFewRowsThreads = 160, kMaxFewRowsThreads = 512;
 inline constexpr int kMaxFewRowsStages = 8;
-inline constexpr int kMaxFewRows = 64;
 inline constexpr int kMaxFewRowsSplits = 8;
 inline constexpr int kMaxFewRowsGrid = 65535;  // tiles down, and examples
 

@@ -1,4 +1,4 @@
-// The main loop of the 16-bit products, dense or grouped. block.cuh has the roles around it.
+// The consumers of the 16-bit products, dense or grouped. block.cuh has the roles around them.
 #pragma once
 
 #include "xla_plugin/ops/matmul/kernels/block.cuh"
@@ -16,7 +16,8 @@ struct Product {
   // One warpgroup alone cannot start the steps of a narrow tile fast enough.
   static constexpr bool kStaggers = kTileN >= 192;
   static constexpr int kLeastWidth =
-      kTileN < kLeastNarrowWidth ? kTileN : kTileN - kPanelColumns + kWidthUnit;
+      kTileN < kLeastNarrowWidth ? kTileN
+                                 : std::max(kTileN - kPanelColumns + kWidthUnit, kLeastNarrowWidth);
 
   __device__ static void run(uint8_t* shared_bytes, const Maps& maps,
                              const Parameters& parameters) {
@@ -42,7 +43,7 @@ struct Product {
         multiply_at(p.tiling.tile_n, sums, shared, warpgroup, steps, meeting_step(tile, warpgroup),
                     position, writer);
       } else {
-        skip_steps(shared, position, steps);
+        skip_steps(shared, position, steps, AsLoaded());
       }
       writer.flush();
       if (steps == kNoMoreTiles) break;
@@ -102,45 +103,18 @@ struct Product {
   __device__ static void multiply(float (&sums)[kCount], Shared& shared, int warpgroup, int steps,
                                   int meeting, StagePosition& position,
                                   Writer<kType, kTileN>& writer) {
-    constexpr int kNone = -1;
-    int step = 0, held = kNone;  // the stage of the step in flight
-    // With a loop that might not run at all, ptxas would serialise the products.
-#pragma unroll 1
-    do {
-      shared.stage_full[position.stage].wait(position.parity);
-      start_step(sums, shared.stages[position.stage], warpgroup);
-      // This step stays in flight, so that the tensor cores never run dry.
-      wgmma_wait<1>(sums);
-      if (held != kNone) release(shared, held);
-      held = position.stage;
-      position.advance();
+    MainLoop<kType, A, B, Shared, kCount> loop(sums, shared, position);
+    loop.run(warpgroup, steps, AsLoaded(), [&](int step) {
       if (kStaggers && step == meeting) {
         if (warpgroup == 0) {
           shared.leader_done.arrive();
         } else {
-          wgmma_wait<0>(sums);
-          release(shared, held);
-          held = kNone;
+          loop.drain();
           shared.leader_done.wait(0);
         }
       }
       writer.advance(steps - step);
-    } while (++step < steps);
-    wgmma_wait<0>(sums);
-    release(shared, held);
-  }
-
-  template <int kCount>
-  __device__ static void start_step(float (&sums)[kCount], const Shared::Stage& stage,
-                                    int warpgroup) {
-    const uint8_t* a = stage.a + warpgroup * A::kPanelBytes;
-    wgmma_fence(sums);
-#pragma unroll
-    for (int slice = 0; slice < kTileK / kInstructionK; ++slice) {
-      wgmma<kElementType<kType>, kTransposeA, !kTransposeB>(sums, A::descriptor(a, slice),
-                                                            B::descriptor(stage.b, slice));
-    }
-    wgmma_commit();
+    });
   }
 };
 

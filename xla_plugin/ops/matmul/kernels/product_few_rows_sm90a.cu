@@ -1,7 +1,9 @@
 // The product of a few 16-bit rows by a large matrix, whose time is that of reading the matrix.
+// It also takes the smallest products, a few rows at a time, since it starts sooner than the
+// others.
 //
 // wgmma takes 64 rows however few are wanted, so a block computes the transpose of 64 columns of
-// the result. The blocks of a cluster each take a part of the sum, and add the parts up through one
+// the result. The blocks of a cluster each take a part of the sum, and add the parts up from one
 // another's shared memory, in a fixed order.
 #include "xla_plugin/ops/matmul/kernels/elements.cuh"
 #include "xla_plugin/ops/matmul/kernels/operand.cuh"
@@ -40,7 +42,7 @@ class FewRows {
       prefetch_descriptor(&a);
     }
     // A warp sets up one barrier at a time, so the warps take a share each.
-    if (!is_loader && elect_one()) {
+    if (warp < kWarps && elect_one()) {
 #pragma unroll
       for (int i = 0; i < kMaxFewRowsStages; i += kWarps) {
         shared_.full[warp + i].init(1);
@@ -49,12 +51,12 @@ class FewRows {
       fence_barrier_init();
     }
     __syncthreads();
-    if (is_split) cluster_arrive_relaxed();
     if (is_loader) {
       if (elect_one()) load(a, b);
       __syncwarp();
-      if (is_split) cluster_wait();
-    } else {
+    }
+    const Share share = own_share();
+    if (warp < kWarps) {
       float sums[kRows / 2] = {};
       if constexpr (!kFp8) {
         multiply(sums);
@@ -63,12 +65,12 @@ class FewRows {
       } else {
         multiply_scaled<DType::kE5M2>(sums);
       }
-      // Once all the blocks have started, their shared memory may be written.
-      if (is_split) cluster_wait();
-      scatter(sums);
+      transpose(sums);
     }
     is_split ? cluster_sync() : __syncthreads();
-    add_up();
+    add_up(share);
+    // A block must outlive the others' reads of its part.
+    if (is_split) cluster_arrive_relaxed(), cluster_wait();
   }
 
  private:
@@ -85,12 +87,17 @@ class FewRows {
   using Row = float[kFewRowsColumns];
 
   struct alignas(1024) Shared {
-    // Block r of the cluster finishes rows r, r + blocks, ..., and gets each block's part of each.
-    Row parts[kRows];
+    Row part[kRows];
     Mbarrier full[kMaxFewRowsStages], empty[kMaxFewRowsStages];
   };
   static_assert(sizeof(Shared) == few_rows_fixed_bytes(kRows));
   static_assert(sizeof(Stage) == few_rows_stage_bytes(kRows, kFp8 ? DType::kE4M3 : kType));
+
+  // The results that a thread stores: four columns from `offset` on, of every `stride`th row.
+  struct Share {
+    int row, stride, offset;
+    int64_t bias_index, index;  // the second for the tile's first row
+  };
 
   // Like RingPosition, for a number of stages that the host chooses.
   struct Position {
@@ -109,8 +116,8 @@ class FewRows {
   }
 
   // Spreads the lanes of a warp over the banks.
-  __device__ float& part(int slot, int row, int column) const {
-    return shared_.parts[slot][column ^ row % 8 / 2 * 8];
+  __device__ float& part(int row, int column) const {
+    return shared_.part[row][column ^ row % 8 / 2 * 8];
   }
 
   __device__ void load(const TensorMap& a, const TensorMap& b) {
@@ -196,38 +203,50 @@ class FewRows {
     }
   }
 
-  // Rows that are 8 apart go to the same block, so a thread needs only four addresses.
-  __device__ void scatter(const float (&sums)[kRows / 2]) {
-    static_assert(kMaxFewRowsSplits <= 8);
+  __device__ void transpose(const float (&sums)[kRows / 2]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int row = lane_index() % 4 * 2 + i % 2, owner = row & (cluster_size() - 1);
-      const int column = threadIdx.x / kWarpSize * kWarpRows + lane_index() / 4 + i / 2 * 8;
-      float* first = remote_pointer(&part(row - owner + cluster_rank(), row, column), owner);
+      const int row = lane_index() % 4 * 2 + i % 2;
+      float* first = &part(row, threadIdx.x / kWarpSize * kWarpRows + lane_index() / 4 + i / 2 * 8);
 #pragma unroll
-      for (int down = 0; down < kRows; down += 8) {
-        if (row + down < rows_) first[down * kFewRowsColumns] = sums[down / 2 + i];
-      }
+      for (int down = 0; down < kRows; down += 8)
+        first[down * kFewRowsColumns] = sums[down / 2 + i];
     }
   }
 
-  __device__ void add_up() {
+  // Block r of the cluster finishes rows r, r + blocks, and so on. This is worked out while the
+  // first stage loads.
+  __device__ Share own_share() const {
     constexpr int kThreadsPerRow = kFewRowsColumns / kMergeWidth;
-    const int blocks = cluster_size(), offset = threadIdx.x % kThreadsPerRow * kMergeWidth;
-    const int column = column_ + offset;
-    if (column >= p_.n) return;
-    const int64_t bias_row = p_.epilogue.bias_batch.entry(blockIdx.z);
+    const int offset = threadIdx.x % kThreadsPerRow * kMergeWidth, column = column_ + offset;
+    Share share{.row = column < p_.n
+                           ? int(threadIdx.x / kThreadsPerRow * cluster_size() + cluster_rank())
+                           : kRows,
+                .stride = int(blockDim.x / kThreadsPerRow * cluster_size()),
+                .offset = offset,
+                .bias_index = int64_t{p_.epilogue.bias_batch.entry(blockIdx.z)} * p_.n + column,
+                .index = (int64_t{blockIdx.z} * p_.m + row_) * p_.n + column};
+    asm volatile(""
+                 : "+r"(share.row), "+r"(share.stride), "+l"(share.bias_index), "+l"(share.index));
+    return share;
+  }
+
+  __device__ void add_up(const Share& share) {
+    const int blocks = cluster_size();
 #pragma unroll 1
-    for (int first = threadIdx.x / kThreadsPerRow * blocks; first + cluster_rank() < rows_;
-         first += kFewRowsThreads / kThreadsPerRow * blocks) {
+    for (int row = share.row; row < rows_; row += share.stride) {
+      float4* local = reinterpret_cast<float4*>(&part(row, share.offset));
       float sums[kMergeWidth] = {};
+      if (blocks == 1) add(sums, *local);
 #pragma unroll 1
-      for (int block = 0; block < blocks; ++block) {
-        add(sums,
-            reinterpret_cast<const float4&>(part(first + block, first + cluster_rank(), offset)));
+      for (int block = 0; block + 1 < blocks; block += 2) {
+        const float4 first = *remote_pointer(local, block),
+                     second = *remote_pointer(local, block + 1);
+        add(sums, first);
+        add(sums, second);
       }
-      const int64_t row = int64_t{blockIdx.z} * p_.m + row_ + first + cluster_rank();
-      finish_and_store(sums, p_.epilogue, bias_row * p_.n + column, p_.result, row * p_.n + column);
+      finish_and_store(sums, p_.epilogue, share.bias_index, p_.result,
+                       share.index + int64_t{row} * p_.n);
     }
   }
 
@@ -238,23 +257,28 @@ class FewRows {
 
 // Defines few_rows_<type>_<rows>_<layout>, where the layout says whether B is transposed, or FP8.
 #define JAXPLUG_FEW_ROWS(name, ...)                                                  \
-  extern "C" __global__ void __launch_bounds__(kFewRowsThreads)                      \
+  extern "C" __global__ void __launch_bounds__(kMaxFewRowsThreads)                   \
       name(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, \
            const __grid_constant__ FewRowsParameters parameters) {                   \
     extern __shared__ __align__(1024) uint8_t bytes[];                               \
     FewRows<__VA_ARGS__>(bytes, parameters).run(a, b);                               \
   }
 
+#define JAXPLUG_FEW_ROWS_LAYOUTS(rows)                                  \
+  JAXPLUG_FEW_ROWS(few_rows_bf16_##rows##_n, DType::kBF16, rows, false) \
+  JAXPLUG_FEW_ROWS(few_rows_bf16_##rows##_t, DType::kBF16, rows, true)  \
+  JAXPLUG_FEW_ROWS(few_rows_f16_##rows##_n, DType::kF16, rows, false)   \
+  JAXPLUG_FEW_ROWS(few_rows_f16_##rows##_t, DType::kF16, rows, true)
+
 #define JAXPLUG_FEW_ROWS_KINDS(rows)                                           \
-  JAXPLUG_FEW_ROWS(few_rows_bf16_##rows##_n, DType::kBF16, rows, false)        \
-  JAXPLUG_FEW_ROWS(few_rows_bf16_##rows##_t, DType::kBF16, rows, true)         \
-  JAXPLUG_FEW_ROWS(few_rows_f16_##rows##_n, DType::kF16, rows, false)          \
-  JAXPLUG_FEW_ROWS(few_rows_f16_##rows##_t, DType::kF16, rows, true)           \
+  JAXPLUG_FEW_ROWS_LAYOUTS(rows)                                               \
   JAXPLUG_FEW_ROWS(few_rows_bf16_##rows##_fp8, DType::kBF16, rows, true, true) \
   JAXPLUG_FEW_ROWS(few_rows_f16_##rows##_fp8, DType::kF16, rows, true, true)
 
 JAXPLUG_FEW_ROWS_KINDS(16)
 JAXPLUG_FEW_ROWS_KINDS(32)
 JAXPLUG_FEW_ROWS_KINDS(64)
+JAXPLUG_FEW_ROWS_LAYOUTS(96)
+JAXPLUG_FEW_ROWS_LAYOUTS(128)
 
 }  // namespace jaxplug::matmul

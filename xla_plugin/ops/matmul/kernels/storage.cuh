@@ -1,4 +1,4 @@
-// A block's shared memory, through which its planner, loader and consumers talk.
+// A block's shared memory, through which its planner, loaders and consumers talk.
 #pragma once
 
 #include "xla_plugin/ops/matmul/kernels/hardware.cuh"
@@ -50,7 +50,7 @@ struct Storage {
   Mbarrier leader_done;  // the first warpgroup has started its last step
 
   // Each consumer warp takes a share.
-  __device__ void init_barriers(int warp, int cluster_blocks) {
+  __device__ void init_barriers(int warp, int cluster_blocks, int loaders) {
     static_assert(kStages <= kConsumerWarps);
     if (warp < kStages) {
       stage_full[warp].init(1);
@@ -59,12 +59,21 @@ struct Storage {
     }
     if (warp < kQueuedTiles) {
       tile_full[warp].init(kWarpSize);
-      tile_empty[warp].init(kConsumerWarps * kWarpSize + 1);  // and the loader
+      tile_empty[warp].init(kConsumerWarps * kWarpSize + loaders);
     }
     if (warp == kConsumerWarps - 1) leader_done.init(kConsumerWarps / 2 * kWarpSize);
     fence_barrier_init();
   }
 };
+
+// RingPosition::advance(), up to kStages times. A thread that skipped more could mistake a phase.
+template <int kStages>
+__device__ __forceinline__ void skip_stages(RingPosition<kStages>& position, int count) {
+  position.stage += count;
+  if (position.stage < kStages) return;
+  position.stage -= kStages;
+  position.parity ^= 1;
+}
 
 __device__ __forceinline__ int lane_index() { return threadIdx.x % kWarpSize; }
 
