@@ -28,7 +28,7 @@ LAYERS = {
     (16384, 2048, 768, 128, 8): (1.25, 1.15, 2.0),
     (8192, 4096, 14336, 8, 2): (1.05, 1.05, None),
 }
-FEW_TOKENS = (1, 8, 64)
+FEW_TOKENS = (1, 2, 4, 8, 64)
 
 READ = """
 __global__ void read(const uint4* w_in, const uint4* w_out, const int* experts, int each,
@@ -167,12 +167,31 @@ def few_tokens(layer: tuple[int, ...]) -> Iterator[Compare]:
         )
 
 
+def fp8_matrices(layer: tuple[int, ...]) -> Iterator[Compare]:
+    """As in a checkpoint: (out, in), in blocks of 128 x 128."""
+
+    def in_place(x: Any, w_in: Any, w_out: Any, *routing: Any) -> jax.Array:
+        return jp.moe(x, w_in.mT, w_out.mT, *routing)
+
+    def dequantised(x: Any, w_in: Any, w_out: Any, *routing: Any) -> jax.Array:
+        return in_place(x, w_in.dequantize(x.dtype), w_out.dequantize(x.dtype), *routing)
+
+    x, w_in, w_out, experts, weights = arguments(*layer)
+    stored = [jp.quantize(w.mT, (128, 128)) for w in (w_in, w_out)]
+    for tokens in (len(x) // 8, len(x) // 2, len(x)):
+        args = x[:tokens], *stored, experts[:tokens], weights[:tokens]
+        peer = Peer("dequantising first", jax.jit(dequantised), *args)
+        work = f"moe {', '.join(map(str, (tokens, *layer[1:])))}, FP8 matrices"
+        yield Compare(work, Call(jax.jit(in_place), *args), [peer], TOLERANCE)
+
+
 def cuda() -> Iterator[Compare | Measure]:
     for layer, (forward, both, memory) in LAYERS.items():
         yield from many_tokens(layer, (forward, both))
         yield memory_kept(layer, memory)
     for layer in LAYERS:
         yield from few_tokens(layer)
+    yield from fp8_matrices(list(LAYERS)[1])
 
 
 def cpu() -> Iterator[Compare]:

@@ -2,9 +2,8 @@
 // (x, w_in, w_out, weights, experts, offset, w_in's scales, w_out's scales)
 //     -> (y, pre-activation, scratch)
 // jaxplug_moe_grad_v1:
-// (x, w_in, w_out, weights, experts, offset, pre-activation, cotangent)
-//     -> (the gradients of the first four, scratch)
-// Both have the attributes activation, transpose_w_in and transpose_w_out. The first also has
+// (those operands, pre-activation, cotangent) -> (the gradients of the first four, scratch)
+// Both have the attributes activation, transpose_w_in, transpose_w_out,
 // w_in_block_k, w_in_block_n, w_out_block_k and w_out_block_n.
 #include "ffi/handler.h"
 #include "xla_plugin/ops/moe/cuda/run.h"
@@ -19,17 +18,21 @@ struct Moe {
   static constexpr std::string_view kName = kGradient ? "moe's gradient" : "moe";
 
   explicit Moe(const Call& call) {
-    call.expect(8, kGradient ? 4 : 2);
-    LayerCall layer{
+    call.expect(kGradient ? 10 : 8, kGradient ? 4 : 2);
+    const LayerCall layer{
         .x = call.operand(0, "x"),
-        .w_in = {call.operand(1, "w_in"), call.attribute<bool>("transpose_w_in")},
-        .w_out = {call.operand(2, "w_out"), call.attribute<bool>("transpose_w_out")},
+        .w_in = {call.operand(1, "w_in"), call.attribute<bool>("transpose_w_in"),
+                 call.operand(6, "w_in.scales"), call.attribute<int64_t>("w_in_block_k"),
+                 call.attribute<int64_t>("w_in_block_n")},
+        .w_out = {call.operand(2, "w_out"), call.attribute<bool>("transpose_w_out"),
+                  call.operand(7, "w_out.scales"), call.attribute<int64_t>("w_out_block_k"),
+                  call.attribute<int64_t>("w_out_block_n")},
         .weights = call.operand(3, "weights"),
         .experts = call.operand(4, "experts"),
         .offset = call.operand(5, "expert_offset"),
-        .pre_activation = kGradient ? call.operand(6, "the pre-activation")
+        .pre_activation = kGradient ? call.operand(8, "the pre-activation")
                                     : call.result(1, "the pre-activation"),
-        .y = kGradient ? call.operand(7, "the cotangent") : call.result(0, "the result"),
+        .y = kGradient ? call.operand(9, "the cotangent") : call.result(0, "the result"),
         .activation = call.attribute<std::string_view>("activation"),
         .scratch = call.scratch()};
     if (kGradient) {
@@ -39,12 +42,6 @@ struct Moe {
            call.result(2, "the gradient of w_out"), call.result(3, "the gradient of weights")});
       return;
     }
-    layer.w_in.scales = call.operand(6, "w_in.scales");
-    layer.w_in.block_k = call.attribute<int64_t>("w_in_block_k");
-    layer.w_in.block_n = call.attribute<int64_t>("w_in_block_n");
-    layer.w_out.scales = call.operand(7, "w_out.scales");
-    layer.w_out.block_k = call.attribute<int64_t>("w_out_block_k");
-    layer.w_out.block_n = call.attribute<int64_t>("w_out_block_n");
     problems = decode_forward(layer);
   }
 

@@ -91,6 +91,33 @@ def stored_transposed(x, w_in, w_out, experts, weights, cotangent, **options):
     return with_gradients(**options)(x, w_in.mT, w_out.mT, experts, weights, cotangent)
 
 
+def fp8_case(shape, blocks, dtype, fp8, transposed, activation="swiglu"):
+    """A function like `with_gradients`, its arguments with FP8 matrices, and what it should give.
+
+    The matrices have no gradients, and one without a block stays as it is.
+    """
+    exact = case(*shape, activation, dtype, strays=0)
+    given = list(exact)
+    for index, block in enumerate(blocks, 1):
+        if block:
+            given[index], exact[index] = block_scaled(exact[index], block, fp8)
+        if transposed:
+            given[index] = given[index].mT
+
+    def both(x, w_in, w_out, experts, weights, cotangent):
+        def f(x, weights):
+            matrices = (w.mT if transposed else w for w in (w_in, w_out))
+            return jp.moe(x, *matrices, experts, weights, activation=activation)
+
+        y, pull_back = jax.vjp(f, x, weights)
+        return y, *pull_back(cotangent)
+
+    if shape[0] == 1:  # Its few routing gradients could be sums that nearly cancel.
+        given[5] = exact[5] = expected(*exact, activation)[0].astype(dtype)
+    y, dx, _, _, dweights = expected(*exact, activation)
+    return both, given, (y, dx, dweights)
+
+
 def assert_close(results, wanted, dtype=None):
     """Checks each array as a whole, and each value, since one wrong row hides in a large norm."""
     results, wanted = jax.tree.leaves(results), jax.tree.leaves(wanted)

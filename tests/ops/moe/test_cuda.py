@@ -11,9 +11,9 @@ import jaxplug as jp
 from tests.ops.moe.reference import (
     ACTIVATIONS,
     assert_close,
-    block_scaled,
     case,
     expected,
+    fp8_case,
     stored_transposed,
     with_absent_experts,
     with_gradients,
@@ -49,16 +49,22 @@ def test_random_layers(seed):
         (3000, 16, 8, 2048, 3),  # the most experts
         (40000, 8, 8, 5, 2),  # several turns for each warp that routes
         (20, 1024, 1024, 12, 2),  # few tokens, and several strips for each block
+        (1, 1536, 256, 16, 8),  # few slots, and several blocks for each strip
+        (4, 200, 256, 2, 8),  # few slots, and several passes for each expert
+        (1, 64, 1024, 8, 8),  # few slots, with more terms than a warp takes at once
+        (2100, 1024, 600, 1, 1),  # half-empty tiles that keep pace
         (200, 3400, 8, 2, 1),  # several bands in a weight gradient
     ],
 )
 def test_extreme_layers(shape):
     args = case(*shape, dtype=BF16)
-    args[3][0] = 0
+    args[3][0, :2] = 0
+    if shape[0] == 1:  # Its few routing gradients could be sums that nearly cancel.
+        args[5] = expected(*args)[0].astype(BF16)
     assert_close(jax.jit(with_gradients())(*args), expected(*args))
 
 
-@pytest.mark.parametrize("tokens", [2, 2000])
+@pytest.mark.parametrize("tokens", [2, 20, 2000])
 def test_nothing_is_read_from_stale_memory(tokens):
     args = with_absent_experts(tokens)
     f = jax.jit(with_gradients())
@@ -67,7 +73,7 @@ def test_nothing_is_read_from_stale_memory(tokens):
         assert_close(f(*args), expected(*args))
 
 
-@pytest.mark.parametrize("tokens", [48, 4000])
+@pytest.mark.parametrize("tokens", [2, 48, 4000])
 def test_every_run_gives_the_same_bits(tokens):
     args = jax.device_put(case(tokens, 512, 256, 16, 4, dtype=BF16))
     f = jax.jit(with_gradients())
@@ -76,7 +82,7 @@ def test_every_run_gives_the_same_bits(tokens):
         assert all(jnp.array_equal(x, y) for x, y in zip(f(*args), first, strict=True))
 
 
-@pytest.mark.parametrize("tokens", [5, 300])
+@pytest.mark.parametrize("tokens", [5, 20, 300])
 def test_new_choices_in_a_replayed_graph(tokens):
     args = case(tokens, 64, 64, 4, 2, dtype=BF16)
 
@@ -97,20 +103,23 @@ def test_new_choices_in_a_replayed_graph(tokens):
         (150, (128, 1), np.float16, jnp.float8_e5m2, True),
         (33, (None, None), BF16, jnp.float8_e5m2, False),
         (900, (128, 128), BF16, jnp.float8_e4m3fn, True),
+        (900, (128, 128), np.float16, jnp.float8_e4m3fn, False),
+        (150, (128, 1), BF16, jnp.float8_e4m3fn, False),  # streamed, for want of another way
+        (4000, (None, 1), BF16, jnp.float8_e5m2, True),
     ],
 )
 def test_fp8_matrices(tokens, block, dtype, fp8, transposed):
-    args = case(tokens, 576, 192, 4, 3, dtype=dtype, strays=0)
-    (w_in, args[1]), (w_out, args[2]) = (block_scaled(w, block, fp8) for w in args[1:3])
+    f, args, results = fp8_case((tokens, 576, 192, 4, 3), [block] * 2, dtype, fp8, transposed)
+    assert_close(jax.jit(f)(*args), results)
 
-    def f(x, w_in, w_out, *rest):
-        return jp.moe(x, w_in.mT, w_out.mT, *rest) if transposed else jp.moe(x, w_in, w_out, *rest)
 
-    given = args[0], *((w_in.mT, w_out.mT) if transposed else (w_in, w_out)), *args[3:5]
-    compiled = jax.jit(f).lower(*given).compile()
-    assert_close(compiled(*given), expected(*args)[0])
-    if tokens == 1:
-        assert compiled.memory_analysis().temp_size_in_bytes < w_out.values.size
+@pytest.mark.parametrize("tokens", [1, 300])
+def test_a_checkpoint_is_not_copied_in_either_pass(tokens):
+    blocks = [(128, 128)] * 2
+    f, args, results = fp8_case((tokens, 2048, 2048, 2, 1), blocks, BF16, jnp.float8_e4m3fn, True)
+    compiled = jax.jit(f).lower(*args).compile()
+    assert_close(compiled(*args), results)
+    assert compiled.memory_analysis().temp_size_in_bytes < 2 * args[2].values.size
 
 
 def test_more_than_two_billion_gathered_values():

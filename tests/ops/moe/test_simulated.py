@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jaxplug as jp
 from tests.ops.moe.reference import (
     assert_close,
-    block_scaled,
     case,
     expected,
+    fp8_case,
     stored_transposed,
     with_absent_experts,
     with_gradients,
@@ -20,49 +19,56 @@ from tests.ops.moe.reference import (
 from tests.simulator import gpu
 
 BF16 = jnp.bfloat16
-KERNELS = ["moe_route_sm90a", "moe_bf16_sm90a", "moe_stream_sm90a"]
+KERNELS = ["moe_route_sm90a", "moe_bf16_sm90a", "moe_stream_sm90a", "moe_few_slots_sm90a"]
 
 
 def simulate(f, *args):
-    return gpu.on_simulated_gpu(f, *args, kernels=KERNELS)(*args)
+    """The kernel for few slots needs a block for each of them and each strip."""
+    hopper = gpu.Gpu(sm_count=64) if args[3].size <= 32 else gpu.HOPPER
+    return gpu.on_simulated_gpu(f, *args, kernels=KERNELS, gpu=hopper)(*args)
 
 
 @pytest.mark.parametrize(
     ("shape", "activation", "transposed"),
     [
-        ((3, 392, 20, 7, 2), "swiglu", False),  # few tokens, and more steps than stages
+        ((3, 840, 20, 7, 2), "swiglu", False),  # few slots, and more steps than stages
+        ((5, 136, 200, 3, 6), "gelu", True),  # few slots, and experts with two passes
+        ((1, 8, 400, 9, 8), "geglu", False),  # one token with many strips
+        ((17, 392, 20, 7, 2), "swiglu", False),  # few tokens, and more steps than stages
         ((40, 16, 136, 1, 2), "relu", True),  # few tokens, of which one expert has two passes
         ((150, 72, 136, 1, 2), "geglu", False),  # an odd number of tiles
+        ((1050, 8, 264, 1, 1), "relu", False),  # half-empty tiles that keep pace
         ((300, 8, 264, 2, 1), "gelu", True),
     ],
 )
 def test_values_and_gradients(shape, activation, transposed):
     args = case(*shape, activation, BF16, strays=0)
-    args[3][1, 0] = -1
+    args[3][-1, 0] = -1
     f = functools.partial(stored_transposed, activation=activation)
     results = simulate(f if transposed else with_gradients(activation=activation), *args)
     assert_close(results, expected(*args, activation))
 
 
-@pytest.mark.parametrize("tokens", [2, 70])
+@pytest.mark.parametrize("tokens", [2, 20, 70])
 def test_slots_without_an_expert(tokens):
     args = with_absent_experts(tokens)
     assert_close(simulate(with_gradients(), *args), expected(*args))
 
 
 @pytest.mark.parametrize(
-    ("block", "dtype", "transposed"),
-    [((128, 48), jnp.float8_e4m3fn, True), ((None, 1), jnp.float8_e5m2, False)],
+    ("shape", "blocks", "fp8", "transposed", "activation"),
+    [
+        ((9, 144, 144, 2, 2), [(128, 48)] * 2, jnp.float8_e4m3fn, True, "swiglu"),  # few slots
+        ((9, 144, 80, 2, 2), [None, (None, 1)], jnp.float8_e5m2, False, "relu"),
+        ((17, 144, 80, 2, 2), [(128, 48)] * 2, jnp.float8_e4m3fn, True, "swiglu"),  # few tokens
+        ((17, 144, 80, 2, 2), [(None, 1)] * 2, jnp.float8_e5m2, False, "swiglu"),
+        ((140, 144, 80, 1, 1), [(128, 1)] * 2, jnp.float8_e4m3fn, True, "swiglu"),  # tiles
+        ((70, 144, 272, 1, 1), [(128, 128), None], jnp.float8_e5m2, False, "gelu"),
+    ],
 )
-def test_fp8_matrices(block, dtype, transposed):
-    args = case(9, 144, 80, 2, 2, dtype=BF16)
-    (w_in, args[1]), (w_out, args[2]) = (block_scaled(w, block, dtype) for w in args[1:3])
-
-    def f(x, w_in, w_out, *rest):
-        return jp.moe(x, w_in.mT, w_out.mT, *rest) if transposed else jp.moe(x, w_in, w_out, *rest)
-
-    stored = (w_in.mT, w_out.mT) if transposed else (w_in, w_out)
-    assert_close(simulate(f, args[0], *stored, *args[3:5]), expected(*args)[0])
+def test_fp8_matrices(shape, blocks, fp8, transposed, activation):
+    f, args, results = fp8_case(shape, blocks, BF16, fp8, transposed, activation)
+    assert_close(simulate(f, *args), results)
 
 
 @pytest.mark.parametrize("mapped", [(0, 3, 4, 5), (1,)])

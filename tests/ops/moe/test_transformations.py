@@ -186,13 +186,9 @@ def test_a_checkpoints_matrices_reach_the_kernels_as_they_are_stored():
         ((4, 8, 8, 2049, 2), BF16, None, "grouped products", "at most 2048 experts"),
         ((4, 128, 16, 2, 2), BF16, (128, 1), "Hopper kernels", "FP8 matrices are read in place"),
         ((4, 128, 16, 2, 2), BF16, (1, 128), "Hopper kernels", "dequantised, as a block's length"),
-        (
-            (999, 128, 16, 2, 2),
-            BF16,
-            (128, 1),
-            "Hopper kernels",
-            "dequantised, as the experts have",
-        ),
+        ((999, 128, 16, 2, 2), BF16, (128, 1), "Hopper kernels", "as they are stored as (in, out)"),
+        ((999, 128, 96, 2, 2), BF16, (128, 64), "Hopper kernels", "split runs of 64 columns"),
+        ((9999, 128, 64, 2, 2), BF16, (128, 64), "Hopper kernels", "are read in place"),
     ],
 )
 def test_explain(shape, dtype, block, path, reason):

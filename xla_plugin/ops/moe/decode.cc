@@ -68,8 +68,9 @@ class Decoder {
     p.choices = choices(call, p);
     p.w_in = matrices(call.w_in, p, p.d, p.pre_activation_width());
     p.w_out = matrices(call.w_out, p, p.n, p.d);
-    require(!p.is_scaled() || p.choices.slots <= kMaxStreamedSlots, "FP8 matrices serve at most ",
-            kMaxStreamedSlots, " choices, not ", p.choices.slots, "; dequantize them");
+    require(p.fits_tiles() || p.choices.slots <= kMaxStreamedSlots,
+            "FP8 matrices with these blocks serve at most ", kMaxStreamedSlots, " choices, not ",
+            p.choices.slots, "; dequantize them");
     return p;
   }
 
@@ -110,6 +111,7 @@ class Decoder {
     result.block_k = operand.block_k ? std::min(operand.block_k, k) : k;
     result.block_n = operand.block_n ? std::min(operand.block_n, n) : n;
     const int64_t down = ceil_div(k, result.block_k), across = ceil_div(n, result.block_n);
+    require(down * across <= INT32_MAX, name, " has more than 2^31 scales for each expert");
     result.scales = static_cast<const float*>(stored(operand.scales, DType::kF32, down, across));
     result.scales_per_expert = down * across;
     result.scale_stride_k = transposed ? 1 : across;
@@ -142,7 +144,7 @@ void join_examples(std::vector<Problem>& problems, const LayerCall& call) {
   Problem all = problems[0];
   const int64_t slots = examples * all.choices.slots;
   if (!std::ranges::all_of(per_token, varies) || std::ranges::any_of(shared, varies)) return;
-  if (slots > (all.is_scaled() ? kMaxStreamedSlots : kMaxSlots)) return;
+  if (slots > (all.fits_tiles() ? kMaxSlots : kMaxStreamedSlots)) return;
   all.tokens *= examples;
   all.choices.slots = slots;
   if (Workspace(all).bytes <= all.scratch.bytes) problems = {all};
@@ -171,7 +173,7 @@ std::vector<Problem> decode_backward(const LayerCall& call, const GradientResult
   for (int64_t index = 0; index < examples; ++index) {
     const Decoder decoder(examples, index);
     Problem& p = problems.emplace_back(decoder.layer(call));
-    require(!p.is_scaled(), "w_in and w_out must have the dtype of x");
+    require(p.fits_tiles(), "FP8 matrices with these blocks have no gradient; dequantize them");
     const int64_t top_k = p.choices.top_k;
     const auto like = [&](const Array& result, const MatrixOperand& operand) {
       const Shape shape = operand.values.shape;

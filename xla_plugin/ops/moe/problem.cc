@@ -2,6 +2,15 @@
 
 namespace jaxplug::moe {
 
+bool Problem::fits_tiles() const {
+  // Along the summed axis, blocks are always a whole number of panels.
+  const auto fits = [](const ExpertMatrices& matrices, int64_t width, int64_t second_half) {
+    return !matrices.is_scaled() || matrices.transposed || matrices.block_n == width ||
+           (matrices.block_n % kPanel == 0 && second_half % kPanel == 0);
+  };
+  return fits(w_in, pre_activation_width(), nonlinearity.gated ? n : 0) && fits(w_out, d, 0);
+}
+
 Workspace::Workspace(const Problem& p) {
   const auto take = [&]<class T>(T*& array, int64_t size) {
     constexpr int64_t kAlignment = 256;

@@ -29,7 +29,9 @@ struct Problem {
   Scratch scratch;
 
   int64_t pre_activation_width() const { return nonlinearity.gated ? 2 * n : n; }
-  bool is_scaled() const { return w_in.type != type || w_out.type != type; }
+
+  // Whether the tiled products can read the matrices: each line of a panel has one scale.
+  bool fits_tiles() const;
 
   // With the padding, however the slots are spread.
   int64_t most_rows() const {

@@ -180,6 +180,8 @@ void decode_fence(Statement& s) {
   if (s.take("proxy")) {
     s.require({"async", "alias", "tensormap::generic", "async::generic"});
     s.take_space();
+    s.take("sync_restrict::shared::cta");
+    s.take("sync_restrict::shared::cluster");
     return skip(s);
   }
   s.in.execute = [](Warp& warp, const Instruction& in, Lanes) {

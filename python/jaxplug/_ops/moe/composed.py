@@ -128,9 +128,9 @@ def forward(
 
 @_for_each_example
 def gradients(
-    *operands: jax.Array, activation: str, precision: str | None, wanted: Sequence[bool]
+    *operands: jax.Array, activation: str, precision: str | None, wanted: Sequence[bool], **_: Any
 ) -> Results:
-    layer, (pre_activation, cotangent) = layer_of(operands), operands[LAYER_OPERANDS:]
+    layer, (pre_activation, cotangent, *_quantized) = layer_of(operands), operands[LAYER_OPERANDS:]
     routing = _Routing(layer, precision)
     weights = routing.rows_of_slots(routing.weights)[:, None]
     pre_activation = routing.rows_of_slots(pre_activation).astype(weights.dtype)
@@ -154,8 +154,9 @@ def gradients(
 
 
 def tangent(*operands: jax.Array, wanted: Sequence[bool], **params: Any) -> Results:
-    f = functools.partial(forward, keeps=False, **params)
-    return partial_jvp(f, layer_of(operands), wanted, operands[LAYER_OPERANDS + 1 :])[1]
+    f = functools.partial(forward, keeps=False, **{**params, "blocks": ()})
+    tangents = operands[LAYER_OPERANDS + 1 :][: sum(wanted)]
+    return partial_jvp(f, layer_of(operands), wanted, tangents)[1]
 
 
 def partial_jvp(

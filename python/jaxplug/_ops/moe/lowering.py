@@ -31,7 +31,7 @@ def _register(primitive: Primitive, fused: Body | None, of_products: Body) -> No
 
     def hand_over(ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
         params.update(operands=tuple(ctx.avals_in), results=tuple(ctx.avals_out))
-        has_tokens, _ = primitives.token_axes(primitive, params, len(values))
+        has_tokens, _ = primitives.token_axes(primitive, params)
         transposed = [False] * len(values)
         for index, aval in enumerate(params["operands"]):
             if aval.ndim == 4 and not has_tokens[index]:
@@ -45,10 +45,12 @@ def _register(primitive: Primitive, fused: Body | None, of_products: Body) -> No
         layer = layer_of(operands)
         obstacle = _obstacle(platform, ctx, layer) if fused else "the kernels have no forward mode"
         reason = obstacle or f"{layer.x.dtype} on sm_90a"
-        if any(params.get("blocks", ())):
+        axes = primitives.token_axes(primitive, params)
+        if any(params["blocks"]):
+            is_forward = primitive is primitives.moe_p
             if obstacle:
                 reason += "; FP8 matrices are dequantised"
-            elif why := hopper.fp8_obstacle(layer, params["blocks"]):
+            elif why := hopper.fp8_obstacle(layer, transposed, is_forward, **params):
                 params["blocks"] = (None, None)
                 reason += f"; FP8 matrices are dequantised, as {why}"
             else:
@@ -59,7 +61,6 @@ def _register(primitive: Primitive, fused: Body | None, of_products: Body) -> No
                 reason += f"; widths that are not multiples of {ROW_MULTIPLE} are padded, by a copy"
         else:
             name, f = "grouped products", functools.partial(of_products, **params)
-        axes = primitives.token_axes(primitive, params, len(operands))
         f = functools.partial(_by_shards, f, device_count(ctx), *axes)
         return paths.Path(name, reason, _rule(f, transposed), _as_given(layer), bool(obstacle))
 

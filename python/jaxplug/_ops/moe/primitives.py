@@ -3,8 +3,8 @@
 Every operand and result has one leading axis of examples. An operand that they share has one entry.
 
     moe_p(*layer, *quantized) = y, and with `keeps` the pre-activation
-    tangent_p(*layer, pre-activation, *tangents) = the tangent of y
-    gradient_p(*layer, pre-activation, cotangent) = each example's gradients
+    tangent_p(*layer, pre-activation, *tangents, *quantized) = the tangent of y
+    gradient_p(*layer, pre-activation, cotangent, *quantized) = each example's gradients
 
 `wanted` says which of the layer's first four operands have a tangent or a gradient. `quantized` is
 the values and scales of each matrix that has an entry in `blocks`. The layer still holds that
@@ -49,20 +49,24 @@ def layer_of(operands: Sequence[Any]) -> Layer:
     return Layer(*operands[:LAYER_OPERANDS])
 
 
+def count_quantized(blocks: Sequence[Any]) -> int:
+    """How many operands, the last ones, are values and scales."""
+    return 2 * sum(block is not None for block in blocks)
+
+
 def count_examples(operands: Sequence[Any]) -> Dim:
     return jnp.broadcast_shapes(*(x.shape[:1] for x in operands))[0]
 
 
-def token_axes(
-    primitive: Any, params: dict[str, Any], operands: int
-) -> tuple[list[bool], list[bool]]:
+def token_axes(primitive: Any, params: dict[str, Any]) -> tuple[list[bool], list[bool]]:
     """For each operand and for each result, whether an axis of tokens follows that of examples."""
+    quantized = [False] * count_quantized(params["blocks"])
     if primitive is moe_p:
-        return [*HAS_TOKENS, *[False] * (operands - LAYER_OPERANDS)], [True] * (1 + params["keeps"])
+        return [*HAS_TOKENS, *quantized], [True] * (1 + params["keeps"])
     derivatives = list(itertools.compress(HAS_TOKENS, params["wanted"]))
     if primitive is tangent_p:
-        return [*HAS_TOKENS, True, *derivatives], [True]
-    return [*HAS_TOKENS, True, True], derivatives
+        return [*HAS_TOKENS, True, *derivatives, *quantized], [True]
+    return [*HAS_TOKENS, True, True, *quantized], derivatives
 
 
 def _type(operands: Sequence[ShapedArray], example: Sequence[Dim], dtype: Any) -> ShapedArray:

@@ -41,7 +41,7 @@ def _batch(
         x[:, None] if dim is None else jnp.moveaxis(x, dim, 1)
         for x, dim in zip(operands, dims, strict=True)
     ]
-    has_tokens, results_have_tokens = token_axes(primitive, params, len(operands))
+    has_tokens, results_have_tokens = token_axes(primitive, params)
     only_tokens_vary = all(has or dim is None for has, dim in zip(has_tokens, dims, strict=True))
     examples = jnp.broadcast_shapes(*(x.shape[:1] for x in arrays))[0]
     if only_tokens_vary and all(results_have_tokens):
@@ -80,15 +80,15 @@ def _layer_jvp(
     tangents: Sequence[Any],
     *,
     keeps: bool,
-    blocks: Any,
     **params: Any,
 ) -> tuple[composed.Results, composed.Results]:
     layer = layer_of(primals)
     if keeps:
+        params["blocks"] = ()
         return _jvp_of(composed.forward, layer, layer_of(tangents), keeps=True, **params)
     wanted = tuple(not is_zero(x) for x in tangents[:DIFFERENTIABLE])
-    y, pre_activation = moe_p.bind(*primals, keeps=True, blocks=blocks, **params)
-    given = itertools.compress(tangents, wanted)
+    y, pre_activation = moe_p.bind(*primals, keeps=True, **params)
+    given = *itertools.compress(tangents, wanted), *primals[LAYER_OPERANDS:]
     return [y], tangent_p.bind(*layer, pre_activation, *given, wanted=wanted, **params)
 
 
@@ -104,8 +104,9 @@ def _tangent_transpose(
     positions = {i: at for i, at in positions.items() if ad.is_undefined_primal(operands[at])}
     if is_zero(cotangents[0]) or not positions:
         return results
+    quantized = operands[len(known) + sum(wanted) :]
     wanted = tuple(i in positions for i in range(DIFFERENTIABLE))
-    gradients = gradient_p.bind(*known, *cotangents, wanted=wanted, **params)
+    gradients = gradient_p.bind(*known, *cotangents, *quantized, wanted=wanted, **params)
     for at, gradient in zip(positions.values(), gradients, strict=True):
         shape = operands[at].aval.shape
         if gradient.shape != shape:

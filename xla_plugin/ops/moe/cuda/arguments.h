@@ -13,10 +13,12 @@ struct Matrices {
   int64_t element_bytes = 2;
 };
 
-// The swizzle spans a row of the box. With no matrices there is no map.
-inline CUtensorMap tensor_map(const Matrices& m, int box_rows, int box_columns = kPanel) {
+// The swizzle spans a row of the box, or `least_pitch` bytes, which each row then takes in shared
+// memory. With no matrices there is no map.
+inline CUtensorMap tensor_map(const Matrices& m, int box_rows, int box_columns = kPanel,
+                              int64_t least_pitch = 0) {
   if (m.count == 0) return {};
-  const int64_t size = m.element_bytes, span = box_columns * size;
+  const int64_t size = m.element_bytes, span = std::max(box_columns * size, least_pitch);
   return cuda::encode_tensor_map(
       {.address = m.data,
        .type = size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,

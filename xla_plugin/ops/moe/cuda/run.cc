@@ -16,7 +16,6 @@ namespace {
 struct Product {
   std::string_view kernel;
   Matrices a, b, result;
-  bool b_transposed = false;
   ProductParameters parameters;
 };
 
@@ -28,12 +27,12 @@ class Pass {
 
   void forward() {
     route();
-    Product first = by_matrices("moe_hidden", p_.w_in, false, p_.d, p_.pre_activation_width());
+    Product first = by_matrices("moe_hidden", p_.w_in, p_.d, p_.pre_activation_width());
     first.parameters.gathered = p_.x;
     first.parameters.n = p_.n;
     first.parameters.tiles_across = ceil_div(p_.n, p_.nonlinearity.gated ? kTileN / 2 : kTileN);
     multiply(first);
-    multiply_rows(work_.hidden, p_.n, p_.w_out, false);
+    multiply_rows(work_.hidden, p_.n, p_.w_out);
     combine(p_.y);
   }
 
@@ -41,7 +40,7 @@ class Pass {
     const Gradients& wanted = p_.gradients;
     const int64_t m = p_.pre_activation_width();
     route();
-    Product first = by_matrices("moe_hidden_gradient", p_.w_out, true, p_.d, p_.n);
+    Product first = by_matrices("moe_hidden_gradient", p_.w_out.transposes(), p_.d, p_.n);
     first.parameters.gathered = p_.y;
     multiply(first);
     // While initializing, any address may be null.
@@ -57,7 +56,7 @@ class Pass {
       weight_gradient(p_.x, work_.pre_activation_gradient, m, wanted.w_in, p_.w_in.transposed);
     }
     if (wanted.x || !executes_) {
-      multiply_rows(work_.pre_activation_gradient, m, p_.w_in, true);
+      multiply_rows(work_.pre_activation_gradient, m, p_.w_in.transposes());
       combine(wanted.x);
     }
   }
@@ -120,19 +119,21 @@ class Pass {
             .weight_gradients = work_.weight_gradients};
   }
 
-  // A product whose B, of k by n, is `matrices` or their transposes.
-  Product by_matrices(std::string_view kernel, const ExpertMatrices& matrices, bool transposes,
-                      int64_t k, int64_t n) const {
-    const bool transposed = matrices.transposed != transposes;
-    return {.kernel = kernel,
-            .b = by_expert(matrices.data, k, n, transposed),
-            .b_transposed = transposed,
-            .parameters = parameters(k, n)};
+  // A product whose B, of k by n, is `matrices`.
+  Product by_matrices(std::string_view kernel, const ExpertMatrices& matrices, int64_t k,
+                      int64_t n) const {
+    Product product{.kernel = kernel,
+                    .b = by_expert(matrices.data, k, n, matrices.transposed),
+                    .parameters = parameters(k, n)};
+    product.b.element_bytes = size_of(matrices.type);
+    product.parameters.b = matrices;
+    product.parameters.b_width = n;
+    return product;
   }
 
   // Makes the terms that combine() adds up.
-  void multiply_rows(const void* rows, int64_t k, const ExpertMatrices& matrices, bool transposes) {
-    Product product = by_matrices("moe_rows", matrices, transposes, k, p_.d);
+  void multiply_rows(const void* rows, int64_t k, const ExpertMatrices& matrices) {
+    Product product = by_matrices("moe_rows", matrices, k, p_.d);
     product.a = by_row(rows, k);
     product.result = by_row(work_.terms, p_.d);
     multiply(product);
@@ -151,7 +152,7 @@ class Pass {
   }
 
   void multiply(const Product& product) {
-    const cuda::Function& kernel = typed(product.kernel, product.b_transposed);
+    const cuda::Function& kernel = typed(product.kernel, product.parameters.b.transposed);
     const int64_t down =
         std::max(p_.most_rows(), p_.choices.expert_count * (p_.d + kTileM)) / kPanel;
     require(down * product.parameters.tiles_across <= INT32_MAX / 2,
@@ -164,8 +165,8 @@ class Pass {
     const CUtensorMap result = product.parameters.transposes_result
                                    ? tensor_map(product.result, kPanel, kWarpRows)
                                    : tensor_map(product.result, kWarpRows);
-    const matmul::TensorMaps<CUtensorMap> maps{tensor_map(product.a, kPanel),
-                                               tensor_map(product.b, kPanel), result};
+    const matmul::TensorMaps<CUtensorMap> maps{
+        tensor_map(product.a, kPanel), tensor_map(product.b, kPanel, kPanel, kRowBytes), result};
     launch(kernel, config, maps, product.parameters);
   }
 

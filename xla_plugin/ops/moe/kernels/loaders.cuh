@@ -1,7 +1,7 @@
 // What fills the ring of stages: one thread by TMA, and warps that gather tokens' rows.
 #pragma once
 
-#include "xla_plugin/ops/moe/kernels/scheduler.cuh"
+#include "xla_plugin/ops/moe/kernels/widening.cuh"
 
 namespace jaxplug::moe {
 
@@ -10,8 +10,8 @@ namespace jaxplug::moe {
 template <bool kLoadsA, bool kBKContiguous, bool kSumsRows>
 class Loader {
  public:
-  __device__ Loader(Shared& shared, const Maps& maps, int n, bool pairs_halves)
-      : shared_(shared), maps_(maps), n_(n), pairs_halves_(pairs_halves) {}
+  __device__ Loader(Shared& shared, const Maps& maps, const ProductParameters& p, bool pairs_halves)
+      : shared_(shared), maps_(maps), p_(p), pairs_halves_(pairs_halves) {}
 
   // The whole warp calls this.
   __device__ void load(const Tile& tile) {
@@ -19,10 +19,11 @@ class Loader {
     const Tile own{uniform(tile.expert),       uniform(tile.row),     uniform(tile.across),
                    uniform(tile.panels),       uniform(tile.k_begin), steps,
                    uniform(tile.shares_b) != 0};
+    if (!kSumsRows && p_.b.is_scaled()) return load_scaled(own);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, position_.advance()) {
       wait_for_stage();
-      if (elect_one()) load_stage(own, own.k_begin + step * kTileK);
+      if (elect_one()) load_stage(own, own.k_begin + step * kTileK, kPanelBytes);
     }
   }
 
@@ -37,33 +38,50 @@ class Loader {
     __syncwarp();
   }
 
-  __device__ void load_stage(const Tile& tile, int k) const {
+  __device__ void load_scaled(const Tile& tile) {
+    const ScaleCopier<kBKContiguous> scales(p_, tile.expert,
+                                            [&](int panel) { return first_column(tile, panel); });
+#pragma unroll 1
+    for (int k = 0; k < tile.steps * kTileK; k += kTileK, position_.advance()) {
+      wait_for_stage();
+      if (elect_one()) load_stage(tile, k, kPanelBytes / 2);
+      scales.copy(shared_.stages[position_.stage], k);
+      arrive_after_copies(shared_.stage_full[position_.stage]);
+    }
+  }
+
+  __device__ int first_column(const Tile& tile, int panel) const {
+    const int wanted = ((tile.across * kPanelsAcross + panel) >> pairs_halves_) * kPanel;
+    // TMA is slow to fill a box beyond the array with zeros, and no result depends on it.
+    return (wanted < p_.n ? wanted : 0) + (pairs_halves_ ? panel % 2 * p_.n : 0);
+  }
+
+  __device__ void load_stage(const Tile& tile, int k, int b_panel_bytes) const {
     Shared::Stage& stage = shared_.stages[position_.stage];
     Mbarrier& full = shared_.stage_full[position_.stage];
     const int matrix = kSumsRows ? 0 : tile.expert;
-    full.arrive_and_expect((kPanelsAcross + (kLoadsA ? tile.panels : 0)) * kPanelBytes);
+    full.arrive_and_expect(kPanelsAcross * b_panel_bytes +
+                           (kLoadsA ? tile.panels : 0) * kPanelBytes);
 #pragma unroll
     for (int panel = 0; panel < kPanelsAcross; ++panel) {
-      const int wanted = ((tile.across * kPanelsAcross + panel) >> pairs_halves_) * kPanel;
-      // TMA is slow to fill a box beyond the array with zeros, and no result depends on it.
-      const int column = (wanted < n_ ? wanted : 0) + (pairs_halves_ ? panel % 2 * n_ : 0);
+      const int column = first_column(tile, panel);
       const int x = kBKContiguous ? k : column, y = kBKContiguous ? column : k;
       if (!tile.shares_b) {
-        tma_load(stage.b[panel], &maps_.b, full, x, y, matrix);
+        tma_load(stage.b + panel * kPanelBytes, &maps_.b, full, x, y, matrix);
       } else if (panel / (kPanelsAcross / kClusterBlocks) == cluster_rank()) {
-        tma_load_multicast(stage.b[panel], &maps_.b, full, 0b11, x, y, matrix);
+        tma_load_multicast(stage.b + panel * kPanelBytes, &maps_.b, full, 0b11, x, y, matrix);
       }
     }
 #pragma unroll
     for (int panel = 0; panel < kPanelsDown; ++panel) {
       if (!kLoadsA || panel >= tile.panels) break;
-      tma_load(stage.a[panel], &maps_.a, full, k, tile.row + panel * kPanel, 0);
+      tma_load(stage.a + panel * kPanelBytes, &maps_.a, full, k, tile.row + panel * kPanel, 0);
     }
   }
 
   Shared& shared_;
   const Maps& maps_;
-  const int n_;
+  const ProductParameters& p_;
   const bool pairs_halves_;
   StagePosition position_;
 };
@@ -90,13 +108,14 @@ class GatheredPanel {
   }
 
   // Copies zeros for a column that does not exist.
+  template <int kColumnsRight = 0>
   __device__ void copy(uint8_t* panel, bool exists) const {
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
       // The swizzle repeats after two copies.
       const int offset = swizzled<kRowBytes>((i % 2 * kWarpSize + lane_index()) * sizeof(Vector)) +
                          i / 2 * 2 * kRowsPerCopy * kRowBytes;
-      copy_async(panel + offset, sources_[i], exists);
+      copy_async(panel + offset, sources_[i] + 2 * kColumnsRight, exists);
     }
   }
 
@@ -129,8 +148,8 @@ __device__ __forceinline__ void gather_rows(Shared& shared, const ProductParamet
       Shared::Stage& stage = shared.stages[position.stage];
       const bool exists = step * kTileK + GatheredPanel::own_column() < p.gathered_width;
       shared.stage_empty[position.stage].wait(position.parity ^ 1);
-      if (panels > 0) upper.copy(stage.a[0], exists);
-      if (panels > 1) lower.copy(stage.a[1], exists);
+      if (panels > 0) upper.copy(stage.a, exists);
+      if (panels > 1) lower.copy(stage.a + kPanelBytes, exists);
       arrive_after_copies(shared.stage_full[position.stage]);
       upper.move_right();
       lower.move_right();
@@ -138,25 +157,30 @@ __device__ __forceinline__ void gather_rows(Shared& shared, const ProductParamet
   }
 }
 
-// A warp fills one panel of a transposed A, whose every step has new tokens.
-__device__ __forceinline__ void gather_steps(Shared& shared, const ProductParameters& p,
-                                             int panel) {
+// Every step of a transposed A has new tokens, and finding them takes about as long as multiplying
+// them. So the spare warps take turns at the steps.
+inline constexpr int kStepGatherers = 3;
+
+__device__ __forceinline__ void gather_steps(Shared& shared, const ProductParameters& p, int turn) {
   StagePosition position;
+  int step = position.stage = turn;
   Tile tile;
   for (TileReader reader(shared); reader.next(tile);) {
-    const int column = tile.row + panel * kPanel, steps = uniform(tile.steps);
-    const bool is_wanted = uniform(panel < tile.panels);
-    const bool exists = column + GatheredPanel::own_column() < p.gathered_width;
-    int2 slots = steps > 0 ? slots_of_panel(p, tile.k_begin) : int2{};
+    const int panels = uniform(tile.panels), steps = uniform(tile.steps);
+    const int column = tile.row + GatheredPanel::own_column();
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step, position.advance()) {
+    for (; step < steps; step += kStepGatherers) {
+      Shared::Stage& stage = shared.stages[position.stage];
       GatheredPanel gathered;
-      gathered.point_at(p, slots, column);
-      if (step + 1 < steps) slots = slots_of_panel(p, tile.k_begin + (step + 1) * kTileK);
+      gathered.point_at(p, slots_of_panel(p, tile.k_begin + step * kTileK), tile.row);
       shared.stage_empty[position.stage].wait(position.parity ^ 1);
-      if (is_wanted) gathered.copy(shared.stages[position.stage].a[panel], exists);
+      if (panels > 0) gathered.copy(stage.a, column < p.gathered_width);
+      if (panels > 1)
+        gathered.copy<kPanel>(stage.a + kPanelBytes, column + kPanel < p.gathered_width);
       arrive_after_copies(shared.stage_full[position.stage]);
+      matmul::skip_stages(position, kStepGatherers);
     }
+    step -= steps;
   }
 }
 

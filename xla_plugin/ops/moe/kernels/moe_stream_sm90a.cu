@@ -4,18 +4,15 @@
 // Every block routes the slots for itself. Blocks then take turns at strips of the chosen matrices,
 // two panels wide: one thread streams them through a ring of stages, three warps gather the rows
 // that they meet, and eight multiply. The second product's first stages load before the grid meets.
-//
-// A matrix is the tensor cores' tall operand, so that eight rows fill an instruction, and FP8
-// values are widened in registers. Their scales multiply each stage's sums.
 #include <cooperative_groups.h>
 
 #include "xla_plugin/ops/moe/kernels/combine.cuh"
+#include "xla_plugin/ops/moe/kernels/fragments.cuh"
 
 namespace jaxplug::moe {
 namespace {
 
-constexpr int kMultiplyWarps = 8, kGatherWarps = kStreamThreads / kWarpSize - kMultiplyWarps - 1;
-constexpr int kMmaRows = 8, kMmaK = 16, kInstructions = kStreamDepth / kMmaK;
+constexpr int kGatherWarps = kStreamThreads / kWarpSize - kMultiplyWarps - 1;
 constexpr int kInputBytes = 2 * kStreamDepth;  // of a row in a stage
 
 // Some of one expert's rows, to be multiplied by one strip of its matrix.
@@ -42,6 +39,7 @@ class Stream {
 
   __device__ void run() {
     if (warp_ == kMultiplyWarps && elect_one()) set_up();
+    if (warp_ == kMultiplyWarps + 1) prefetch_first_experts();
     route();
 #pragma unroll 1
     for (int product = 0; product < 2; ++product) {
@@ -60,7 +58,6 @@ class Stream {
 
  private:
   using Sums = float[kStreamRows / kMmaRows][4];
-  using Fragments = uint32_t[kInstructions][4];  // a warp's share of a stage's panels
 
   __device__ void set_up() const {
     prefetch_descriptor(maps_);
@@ -71,6 +68,16 @@ class Stream {
       empty_[i].init(kMultiplyWarps);
     }
     fence_barrier_init();
+  }
+
+  // Keeps memory busy during the routing. Each block takes a share of each matrix.
+  __device__ void prefetch_first_experts() const {
+    const int expert =
+        lane_index() < p_.prefetched_slots ? p_.choices.expert(lane_index()) : kAbsent;
+    if (expert == kAbsent) return;
+    const uint8_t* matrices = static_cast<const uint8_t*>(p_.products[0].matrices.data);
+    prefetch_to_l2(matrices + expert * p_.matrix_bytes + blockIdx.x * p_.prefetched_bytes,
+                   p_.prefetched_bytes);
   }
 
   // Code that runs once is fetched from memory as it runs, so these loops are not unrolled.
@@ -163,15 +170,6 @@ class Stream {
     return row * kInputBytes + (2 * k ^ row % kMmaRows * sizeof(Vector));
   }
 
-  // Where a panel starts among the result's columns. A gate's two panels give the same ones.
-  __device__ static int first_column(const StreamedProduct& product, int strip, int panel) {
-    return (product.nonlinearity.gated ? strip : 2 * strip + panel) * kPanel;
-  }
-
-  __device__ static int matrix_column(const StreamedProduct& product, int panel, int column) {
-    return column + (product.nonlinearity.gated ? panel * product.n : 0);
-  }
-
   // Runs ahead into the next product, so that memory is busy while the grid meets.
   __device__ void load(int product) {
 #pragma unroll 1
@@ -199,8 +197,7 @@ class Stream {
     full.arrive_and_expect(2 * panel_bytes);
 #pragma unroll
     for (int panel = 0; panel < 2; ++panel) {
-      const int first = first_column(product, pass.strip, panel);
-      const int column = matrix_column(product, panel, first < product.n ? first : 0);
+      const int column = loaded_column(product, pass.strip, panel);
       uint8_t* to = panels() + panel * panel_bytes;
       tma_load_streaming(to, maps_ + index, full, transposed ? k : column, transposed ? column : k,
                          pass.expert);
@@ -222,14 +219,11 @@ class Stream {
     const int16_t* sources = index == 0 ? tokens_ : slots_;
     for_each_pass(index, [&](const Pass& pass) {
       const bool copies_scales = matrices.type != kType && thread < kPanel;
-      const float* column_scales[2] = {};
+      const float* sources_of_scales[2] = {};
 #pragma unroll
       for (int panel = 0; panel < 2; ++panel) {
         if (!copies_scales) break;
-        const int column = min(first_column(product, pass.strip, panel) + thread, product.n - 1);
-        const int64_t block = matrix_column(product, panel, column) / matrices.block_n;
-        column_scales[panel] = matrices.scales + pass.expert * matrices.scales_per_expert +
-                               block * matrices.scale_stride_n;
+        sources_of_scales[panel] = column_scales(product, pass.expert, pass.strip, panel, thread);
       }
 #pragma unroll 1
       for (int k = 0; k < product.k; k += kStreamDepth, advance()) {
@@ -243,8 +237,8 @@ class Stream {
         }
         if (copies_scales) {  // A stage never crosses the edge of a block.
           const int64_t offset = int64_t{k / matrices.block_k} * matrices.scale_stride_k;
-          copy_word_async(scales() + thread, column_scales[0] + offset);
-          copy_word_async(scales() + kPanel + thread, column_scales[1] + offset);
+          copy_word_async(scales() + thread, sources_of_scales[0] + offset);
+          copy_word_async(scales() + kPanel + thread, sources_of_scales[1] + offset);
         }
         arrive_after_copies(full_[stage_]);
       }
@@ -252,127 +246,42 @@ class Stream {
     });
   }
 
-  // An instruction takes eight columns of each panel, so a thread has a gate and its factor.
-  // ldmatrix moves pairs of bytes, so two warps may have to share sixteen columns by turns.
-  __device__ int own_column(bool is_scaled, bool transposed) const {
-    const int row = lane_index() / 4;
-    return is_scaled && !transposed ? warp_ / 2 * 16 + 2 * row + warp_ % 2 : warp_ * 8 + row;
-  }
-
   __device__ void multiply(int index) {
     const StreamedProduct& product = p_.products[index];
-    const DType type = product.matrices.type;
-    const bool transposed = product.matrices.transposed;
-    const int column = own_column(type != kType, transposed);
+    const int column = own_column(product.matrices, warp_);
     for_each_pass(index, [&](const Pass& pass) {
       Sums sums = {};
-      if (type == kType) {
-        transposed ? sum_stages<2, true>(sums, product, pass.rows, column)
-                   : sum_stages<2, false>(sums, product, pass.rows, column);
-      } else {
-        transposed ? sum_stages<1, true>(sums, product, pass.rows, column)
-                   : sum_stages<1, false>(sums, product, pass.rows, column);
-      }
+      with_fragments<kType, kStreamDepth>(
+          product.matrices, [&]<class F>() { sum_stages<F>(sums, product, pass.rows, column); });
       store(product, pass, sums, column);
       return true;
     });
   }
 
-  // kSize is the bytes of a value of the matrix.
-  template <int kSize, bool kKContiguous>
+  template <class F>
   __device__ void sum_stages(Sums& sums, const StreamedProduct& product, int rows, int column) {
+    constexpr int kPanelBytes = kPanel * kStreamDepth * (F::kIsScaled ? 1 : 2);
     // Or the compiler would keep the addresses of every variant in registers.
     const int lane = __shfl_sync(kAllLanes, lane_index(), lane_index());
     const bool is_e4m3 = uniform(product.matrices.type == DType::kE4M3);
     rows = uniform(rows);
 #pragma unroll 1
     for (int left = uniform(product.k); left > 0; left -= kStreamDepth, advance()) {
-      Fragments fragments;
-      float2 own_scales{1, 1};
       full_[stage_].wait(parity_);
-      load_fragments<kSize, kKContiguous>(fragments, lane);
-      if (kSize == 1) {
-        own_scales = {scales()[column], scales()[kPanel + column]};
-        is_e4m3 ? widen<DType::kE4M3>(fragments) : widen<DType::kE5M2>(fragments);
+      const F fragments(panels(), kPanelBytes, is_e4m3, warp_, lane);
+      const float2 own_scales =
+          F::kIsScaled ? float2{scales()[column], scales()[kPanel + column]} : float2{1, 1};
+#pragma unroll
+      for (int group = 0; group < kStreamRows / kMmaRows; ++group) {
+        if (group > 0 && group * kMmaRows >= rows) break;
+        // The rows past the last repeat it.
+        const int row = min(group * kMmaRows + F::input_row(lane), rows - 1);
+        const int first = input_offset(row, F::input_k(lane));
+        fragments.multiply(sums[group], own_scales,
+                           [&](int bytes) { return inputs() + (first ^ bytes); });
       }
-      multiply_rows<kSize == 1 && kKContiguous>(sums, fragments, own_scales, rows, lane);
       __syncwarp();
       if (lane == 0) empty_[stage_].arrive();
-    }
-  }
-
-  // With values of kSize 1, only the low half of each register counts.
-  template <int kSize, bool kKContiguous>
-  __device__ void load_fragments(Fragments& fragments, int lane) const {
-    constexpr int kLineBytes = kKContiguous ? kRowBytes : kPanel * kSize;
-    const uint8_t* panel = panels() + (lane >> 3 & 1) * kPanel * kStreamDepth * kSize;
-    const int line = (lane & 7) + 8 * (kKContiguous ? warp_ : lane >> 4);
-    const int vector = kKContiguous ? lane >> 4 : warp_ * kSize >> 1;
-    const int first = swizzled<kLineBytes>(line * kLineBytes + vector * sizeof(Vector));
-    uint32_t values[4];
-#pragma unroll
-    for (int i = 0; i < kInstructions; ++i) {
-      const int byte = i * kMmaK * kSize;
-      if (!kKContiguous) {
-        load_matrices<true>(values, panel + first + i * kMmaK * kLineBytes);
-      } else if (kSize == 2 || i % 2 == 0) {
-        const int box = byte / kRowBytes * kPanel * kRowBytes;
-        load_matrices<false>(values, panel + box + (first ^ byte % kRowBytes));
-      }
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        // Along K a thread gets four adjacent FP8 values, for each of two instructions.
-        fragments[i][j] = kSize == 2     ? values[j]
-                          : kKContiguous ? values[i % 2 * 2 + j % 2] >> j / 2 * 16
-                                         : __byte_perm(values[j], 0, warp_ & 1 ? 0x31 : 0x20);
-      }
-    }
-  }
-
-  // Both 16-bit types hold every FP8 value.
-  template <DType kFormat>
-  __device__ static void widen(Fragments& fragments) {
-#pragma unroll
-    for (int i = 0; i < 4 * kInstructions; ++i) {
-      uint32_t& pair = fragments[i / 4][i % 4];
-      pair = widen_pair(kFormat, pair);
-      const float2 values = unpack(DType::kF16, pair);
-      if (kType != DType::kF16) pair = pack(kType, values.x, values.y);
-    }
-  }
-
-  // With kInFours a thread reads the rows as it does FP8 values along K.
-  template <bool kInFours>
-  __device__ void multiply_rows(Sums& sums, const Fragments& fragments, float2 own_scales, int rows,
-                                int lane) const {
-#pragma unroll
-    for (int group = 0; group < kStreamRows / kMmaRows; ++group) {
-      if (group > 0 && group * kMmaRows >= rows) break;
-      // The rows past the last repeat it.
-      const int row = min(group * kMmaRows + (kInFours ? lane >> 2 : lane & 7), rows - 1);
-      const int first = input_offset(row, kInFours ? (lane & 3) * 4 : (lane >> 3) * 8);
-      const auto at = [&](int instruction) { return inputs() + (first ^ instruction * 2 * kMmaK); };
-      uint32_t pairs[kInstructions / 2][4];
-#pragma unroll
-      for (int i = 0; i < kInstructions; ++i) {
-        if constexpr (kInFours) {
-          const uint2 four = *reinterpret_cast<const uint2*>(at(i));
-          pairs[i / 2][i % 2 * 2] = four.x;
-          pairs[i / 2][i % 2 * 2 + 1] = four.y;
-        } else if (i % 2 == 0) {
-          load_matrices<false>(pairs[i / 2], at(i));
-        }
-      }
-      float parts[2][4] = {};  // Two chains of instructions halve the wait for each one's result.
-#pragma unroll
-      for (int i = 0; i < kInstructions; ++i) {
-        const uint32_t* pair = pairs[i / 2] + i % 2 * 2;
-        mma<kType>(parts[i % 2], fragments[i], pair[0], pair[1]);
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        sums[group][i] += (parts[0][i] + parts[1][i]) * (i < 2 ? own_scales.x : own_scales.y);
-      }
     }
   }
 
@@ -382,27 +291,17 @@ class Stream {
     const bool gated = product.nonlinearity.gated;
 #pragma unroll 1
     for (int first = 0; first < pass.rows; first += kMmaRows) {
-      uint32_t rounded[2], results[2];
-      float values[4];
-      pack_all(kType, sums[0], rounded);
-      unpack_all(kType, rounded, values);
-      const float2 factors = gated ? float2{values[2], values[3]} : float2{1, 1};
-      matmul::activate<kType>(product.nonlinearity.activation, values);
-      values[0] *= factors.x;
-      values[1] *= factors.y;
-      pack_all(kType, values, results);
+      const Activated<kType> values(sums[0], product.nonlinearity);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int panel = i / 2, row = first + lane_index() % 4 * 2 + i % 2;
         const int column = first_column(product, pass.strip, panel) + offset;
         if (row >= pass.rows || column >= product.n) continue;
-        const int64_t start = int64_t{slots_[pass.first + row]} * product.n;
-        if (product.pre_activation) {
-          const int64_t index = (start << gated) + matrix_column(product, panel, column);
-          static_cast<uint16_t*>(product.pre_activation)[index] = rounded[panel] >> i % 2 * 16;
-        }
+        const int slot = slots_[pass.first + row];
+        keep(product, slot, panel, column, values.before[panel] >> i % 2 * 16);
         if (gated && panel == 1) continue;
-        static_cast<uint16_t*>(product.result)[start + column] = results[panel] >> i % 2 * 16;
+        static_cast<uint16_t*>(product.result)[int64_t{slot} * product.n + column] =
+            values.after[panel] >> i % 2 * 16;
       }
       // Registers cannot be indexed at run time, so the next group moves to the front.
 #pragma unroll

@@ -57,23 +57,6 @@ struct Nonlinearity {
   bool gated = false;  // the activated first half of the columns multiplies the second
 };
 
-struct ProductParameters {
-  Choices choices;
-  Routing routing;
-  int32_t n;  // the result's columns
-  int32_t k;  // the length of the sum, unless that is over rows
-  int32_t tiles_across;
-  const void* gathered;  // (tokens, gathered_width), from which A's rows are picked
-  int32_t gathered_width;
-  Nonlinearity nonlinearity;
-  bool transposes_result;
-  void* pre_activation;  // by slot, or null
-  // The finishers' results, by row.
-  void* hidden;  // in the backward pass, times the routing weights
-  void* pre_activation_gradient;
-  float* weight_gradients;  // one term for each half of a tile across
-};
-
 // A matrix for each expert. If it is FP8, blocks of it share a scale.
 struct ExpertMatrices {
   const void* data = nullptr;
@@ -83,6 +66,33 @@ struct ExpertMatrices {
   int32_t block_k = 1, block_n = 1;
   int64_t scales_per_expert = 0;
   int32_t scale_stride_k = 0, scale_stride_n = 0;
+
+  constexpr bool is_scaled() const { return is_fp8(type); }
+
+  // The same memory, for a sum over the other axis.
+  constexpr ExpertMatrices transposes() const {
+    return {data,           type,          !transposed, scales, block_n, block_k, scales_per_expert,
+            scale_stride_n, scale_stride_k};
+  }
+};
+
+struct ProductParameters {
+  Choices choices;
+  Routing routing;
+  int32_t n;  // the result's columns
+  int32_t k;  // the length of the sum, unless that is over rows
+  int32_t tiles_across;
+  ExpertMatrices b;  // read only if it is FP8
+  int32_t b_width;
+  const void* gathered;  // (tokens, gathered_width), from which A's rows are picked
+  int32_t gathered_width;
+  Nonlinearity nonlinearity;
+  bool transposes_result;
+  void* pre_activation;  // by slot, or null
+  // The finishers' results, by row.
+  void* hidden;  // in the backward pass, times the routing weights
+  void* pre_activation_gradient;
+  float* weight_gradients;  // one term for each half of a tile across
 };
 
 // For the sum over each token's slots.
@@ -99,7 +109,7 @@ struct CombineParameters {
 inline constexpr int kCombineThreads = 256;
 inline constexpr int kVector = 8;  // 16-bit values in a 16-byte access
 
-// One of the two products of the kernel for few tokens. Its results are by slot.
+// One of the two products of the kernels for few tokens. Its results are by slot.
 struct StreamedProduct {
   ExpertMatrices matrices;
   const void* input;
@@ -114,6 +124,9 @@ struct StreamParameters {
   Choices choices;
   int32_t rows_per_pass;
   int32_t stages, stage_bytes, panels_bytes;
+  int32_t prefetched_slots;
+  uint32_t prefetched_bytes;  // by each block, of each such slot's first matrix
+  int64_t matrix_bytes;
   StreamedProduct products[2];
   CombineParameters combine;
 };
@@ -133,5 +146,19 @@ inline constexpr int kMaxStreamedSlots = 8192;
 constexpr int stream_table_bytes(int stages, const Choices& choices) {
   return 16 * stages + 8 + 6 * choices.expert_count + 6 * choices.slots;
 }
+
+struct FewSlotsParameters {
+  Choices choices;
+  int32_t stages;
+  uint32_t parts;               // blocks that share a strip of the first product
+  int32_t tokens, token_bytes;  // in shared memory, where they follow the stages and the rest
+  StreamedProduct products[2];  // with x as the first's input, and y as the second's result
+  float* terms;                 // (slots, the first product's strips, d)
+};
+
+inline constexpr int kMaxFewSlots = 32;
+inline constexpr int kFewSlotsStageBytes = 2 * kPanel * kRowBytes;
+inline constexpr int kMinFewSlotsStages = 4, kMaxFewSlotsStages = 8;
+inline constexpr int kFewSlotsFixedBytes = 7 * 1024;
 
 }  // namespace jaxplug::moe

@@ -1,16 +1,33 @@
-// The layer's products: the matrix kernels' ring of stages, with a gather before it and the layer's
+// The layer's products: the matrix kernels' main loop, with a gather before it and the layer's
 // epilogues after.
 //
 // The grid is persistent, in clusters of two. In a block, two consumer warpgroups each multiply a
 // panel of A's rows. One warp schedules the tiles and loads by TMA, and three may gather or finish.
 #pragma once
 
-#include "xla_plugin/ops/matmul/kernels/operand.cuh"
+#include "xla_plugin/ops/matmul/kernels/main_loop.cuh"
 #include "xla_plugin/ops/moe/kernels/epilogues.cuh"
 #include "xla_plugin/ops/moe/kernels/finishers.cuh"
 #include "xla_plugin/ops/moe/kernels/loaders.cuh"
 
 namespace jaxplug::moe {
+
+// Makes a half-empty tile last as long as a full one. Blocks that fall out of step with the others
+// miss their operands in L2, and fetching those again costs more power than the wait costs time.
+class Pace {
+ public:
+  __device__ explicit Pace(bool is_kept) : cycles_(is_kept ? kStepCycles : 0) {}
+
+  __device__ void wait() {
+    while (unsigned(clock()) - last_ < cycles_) __nanosleep(20);
+    last_ += cycles_;
+  }
+
+ private:
+  static constexpr unsigned kStepCycles = 1040;
+  const unsigned cycles_;
+  unsigned last_ = clock();
+};
 
 // Where A comes from.
 enum class Input {
@@ -25,11 +42,15 @@ struct Product {
   static constexpr bool kGathers = kInput != Input::kRows;
   static constexpr bool kSumsRows = kInput == Input::kTransposedTokens;
   static constexpr bool kFinishes = kInput == Input::kTokens;
-  static constexpr int kGatherWarps = kFinishes ? 1 : kSumsRows ? kPanelsDown : 0;
+  static constexpr int kGatherWarps = kFinishes ? 1 : kSumsRows ? kStepGatherers : 0;
   static constexpr int kFinisherWarps = kFinishes ? kPanelsDown : 0;
+  static constexpr bool kActivates = std::is_same_v<Work, Activate<kType>>;
+  static constexpr int kLaunchRegisters = 168;
+  static constexpr int kConsumerRegisters = !kFinishes ? 216 : kActivates ? 184 : 176;
   using Epilogue = std::conditional_t<kFinishes, HandOver<kType>, StoreSums<kType, kSumsRows>>;
   using A = matmul::Operand<kTileM, !kSumsRows>;
   using B = matmul::Operand<kTileN, kBKContiguous>;
+  using MainLoop = matmul::MainLoop<kType, A, B, Shared, kTileN / 2, kSumsRows>;
 
   __device__ static void run(uint8_t* shared_bytes, const Maps& maps, const ProductParameters& p) {
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
@@ -39,7 +60,7 @@ struct Product {
     if (role == 0 && elect_one()) {
       if (!kGathers) prefetch_descriptor(&maps.a);
       prefetch_descriptor(&maps.b);
-      init_barriers(shared);
+      init_barriers(shared, p);
     }
     cluster_arrive_relaxed();
     cluster_wait();
@@ -47,15 +68,16 @@ struct Product {
     dependent_launch_wait();
 
     if (role < 0) {
-      claim_registers<kFinishes ? 176 : 216>();
-      consume(shared, Epilogue(shared, maps, p, warp), warp);
+      claim_registers<kConsumerRegisters>();
+      // With one loop for both, 16-bit matrices would pay for the registers that widening needs.
+      widens(p) ? consume<true>(shared, maps, p, warp) : consume<false>(shared, maps, p, warp);
       return;
     }
-    release_registers<kFinishes ? 152 : 72>();
+    release_registers<3 * kLaunchRegisters - 2 * kConsumerRegisters>();
     if (role == 0) {
-      const bool pairs_halves = std::is_same_v<Work, Activate<kType>> && p.nonlinearity.gated;
+      const bool pairs_halves = kActivates && p.nonlinearity.gated;
       Scheduler<kSumsRows>(shared, p).run(
-          Loader<!kGathers, kBKContiguous, kSumsRows>(shared, maps, p.n, pairs_halves));
+          Loader<!kGathers, kBKContiguous, kSumsRows>(shared, maps, p, pairs_halves));
     } else if constexpr (kFinishes) {
       role == 1 ? gather_rows(shared, p) : finish_tiles<Work>(shared, p, role - 2);
     } else if (role <= kGatherWarps) {
@@ -63,9 +85,13 @@ struct Product {
     }
   }
 
-  __device__ static void init_barriers(Shared& shared) {
+  __device__ static bool widens(const ProductParameters& p) {
+    return !kSumsRows && p.b.is_scaled();
+  }
+
+  __device__ static void init_barriers(Shared& shared, const ProductParameters& p) {
     for (int i = 0; i < kStages; ++i) {
-      shared.stage_full[i].init(1 + kGatherWarps * kWarpSize);
+      shared.stage_full[i].init(1 + (kGathers + widens(p)) * kWarpSize);
       // Multicast writes a stage in both blocks, so both must have released it.
       shared.stage_empty[i].init(kConsumerWarps * kClusterBlocks);
     }
@@ -80,25 +106,36 @@ struct Product {
     fence_barrier_init();
   }
 
-  __device__ static void consume(Shared& shared, Epilogue epilogue, int warp) {
+  template <bool kWidens>
+  __device__ static void consume(Shared& shared, const Maps& maps, const ProductParameters& p,
+                                 int warp) {
+    Epilogue epilogue(shared, maps, p, warp);
     const int panel = warp / 4;
     StagePosition position;
+    const auto prepare = [&](Shared::Stage& stage) {
+      if (kGathers) acquire_for_async_proxy();
+      if (kWidens) widen_stage<kType>(stage, p.b.type);
+    };
     TileReader reader(shared);
     for (Tile tile;;) {
       reader.next(tile);
       const int steps = uniform(tile.steps), row = tile.row + warp * kWarpRows;
       if (steps == kNoMoreTiles) break;
       if (uniform(panel >= tile.panels)) {
-        // The other warpgroup gets the tensor cores to itself.
         flush(epilogue);
-        for (int step = 0; step < steps; ++step, position.advance()) {
-          shared.stage_full[position.stage].wait(position.parity);
-          release(shared, position.stage);
-        }
+        Pace pace(tile.keeps_pace);
+        matmul::skip_steps(shared, position, steps, [&](Shared::Stage& stage) {
+          prepare(stage);
+          pace.wait();
+        });
         continue;
       }
       Sums sums = {};
-      if (!kSumsRows || steps > 0) multiply(sums, shared, panel, steps, position, epilogue);
+      if (!kSumsRows || steps > 0) {
+        MainLoop(sums, shared, position).run(panel, steps, prepare, [&](int) {
+          if (epilogue.busy()) epilogue.advance();
+        });
+      }
       flush(epilogue);
       epilogue.accept(sums, tile, row);
     }
@@ -109,38 +146,6 @@ struct Product {
   __device__ static void flush(Epilogue& epilogue) {
 #pragma unroll 1
     while (epilogue.busy()) epilogue.advance();
-  }
-
-  __device__ static void multiply(Sums& sums, Shared& shared, int panel, int steps,
-                                  StagePosition& position, Epilogue& epilogue) {
-    constexpr auto kElement = kType == DType::kF16 ? ElementType::kFloat16 : ElementType::kBfloat16;
-    int step = 0, in_flight = 0;
-#pragma unroll 1
-    do {
-      const Shared::Stage& stage = shared.stages[position.stage];
-      shared.stage_full[position.stage].wait(position.parity);
-      if (kGathers) fence_async_proxy();
-      wgmma_fence(sums);
-#pragma unroll
-      for (int slice = 0; slice < kTileK / matmul::kInstructionK; ++slice) {
-        wgmma<kElement, kSumsRows, !kBKContiguous>(sums, A::descriptor(stage.a[panel], slice),
-                                                   B::descriptor(stage.b[0], slice),
-                                                   kSumsRows || slice > 0 || step > 0);
-      }
-      wgmma_commit();
-      // This step stays in flight, and hides a part of the last tile's epilogue.
-      wgmma_wait<1>(sums);
-      if (step > 0) release(shared, in_flight);
-      in_flight = position.stage;
-      position.advance();
-      if (epilogue.busy()) epilogue.advance();
-    } while (++step < steps);
-    wgmma_wait<0>(sums);
-    release(shared, in_flight);
-  }
-
-  __device__ static void release(Shared& shared, int stage) {
-    if (lane_index() < kClusterBlocks) remote_arrive(shared.stage_empty[stage], lane_index());
   }
 };
 

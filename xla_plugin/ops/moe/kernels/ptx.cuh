@@ -32,6 +32,10 @@ __device__ __forceinline__ void copy_word_async(void* to, const void* from) {
                : "memory");
 }
 
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
 // Unlike the plain expression, this is not put off until the address is used.
 __device__ __forceinline__ const uint8_t* row_address(const void* base, unsigned row,
                                                       unsigned pitch) {
@@ -46,8 +50,20 @@ __device__ __forceinline__ void arrive_after_copies(Mbarrier& barrier) {
                : "memory");
 }
 
+// Lets wgmma read what such copies wrote, once their barrier has been waited for. Unlike
+// fence_async_proxy(), it does not queue behind the block's loads and stores.
+__device__ __forceinline__ void acquire_for_async_proxy() {
+  asm volatile("fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster;" ::
+                   : "memory");
+}
+
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Both are multiples of 16.
+__device__ __forceinline__ void prefetch_to_l2(const void* address, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 }
 
 // Mbarrier::try_wait() that never sleeps.

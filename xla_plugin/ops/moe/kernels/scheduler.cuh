@@ -18,18 +18,17 @@ using StagePosition = RingPosition<kStages>;
 struct Tile {
   int expert;
   int row;
-  int across;     // how many tiles lie to the left
-  int panels;     // of rows that exist: one for each warpgroup that has work
-  int k_begin;    // the first row, if the sum is over rows
-  int steps;      // of kTileK; kNoMoreTiles ends the queue
-  bool shares_b;  // with the cluster's other block
+  int across;       // how many tiles lie to the left
+  int panels;       // of rows that exist: one for each warpgroup that has work
+  int k_begin;      // the first row, if the sum is over rows
+  int steps;        // of kTileK; kNoMoreTiles ends the queue
+  bool shares_b;    // with the cluster's other block
+  bool keeps_pace;  // with full tiles, which are by far the most
 };
 
 struct Shared {
-  struct Stage {
-    uint8_t a[kPanelsDown][kPanelBytes];
-    uint8_t b[kPanelsAcross][kPanelBytes];
-  };
+  using Stage = matmul::Storage<kTileN>::Stage;
+  static constexpr int kStages = moe::kStages;
 
   Stage stages[kStages];
   matmul::StoreBuffer store_buffers[kConsumerWarps][2];
@@ -123,6 +122,7 @@ class Scheduler {
   }
 
   __device__ Tile plan(int expert, int begin, int rows, int pair) const {
+    constexpr int kMostUnpacedDown = 8;
     const int down = ceil_div(panels(rows), kPanelsDown), last = tiles(rows) - 1;
     const int index = pair * kClusterBlocks + cluster_rank();
     // A block past the last tile only helps to load its partner's.
@@ -134,7 +134,8 @@ class Scheduler {
             .panels = index > last ? 0 : min(panels(rows) - own.y * kPanelsDown, kPanelsDown),
             .k_begin = kSumsRows ? begin : 0,
             .steps = ceil_div(kSumsRows ? rows : p_.k, kTileK),
-            .shares_b = own.x == partners.x};
+            .shares_b = own.x == partners.x,
+            .keeps_pace = down > kMostUnpacedDown};
   }
 
   __device__ void publish(const Tile& tile) {
