@@ -12,9 +12,10 @@ constexpr double kTensorCyclesPerColumn = 4;  // for one step of a whole tile
 constexpr double kStepCycles = 47.2;
 constexpr double kNarrowPairStepCycles = 33.4;  // on top, for narrow tiles in clusters of two
 constexpr double kLeastStepCycles = 213;
-// For the low tiles of two loaders. A narrow tile's missing columns still cost this share.
+// For the low tiles of two loaders.
 constexpr double kLeastLowStepCycles = 287;
 constexpr double kLowCyclesPerReceivedLine = 1.81;
+// In a small tile, what a column that it lacks of a whole panel still costs.
 constexpr double kMissingColumnShare = 0.45;
 constexpr double kTileCycles = 1420;
 constexpr double kLaunchCycles = 2070;
@@ -32,7 +33,6 @@ constexpr double kL2LinesPerStraddlingLine = 3.81;
 // Fetching draws power, which lowers the clock even when nothing waits for it.
 constexpr double kCyclesPerFetchedLine = 0.111;
 // Reading each operand once, if they stay in L2 from call to call and if they do not.
-constexpr double kMostCachedBytes = 40e6;
 constexpr double kCachedBytesPerCycle = 5230;
 constexpr double kMemoryBytesPerCycle = 1780;
 constexpr double kUnhiddenShare = 0.217;  // of the shorter of that and the work
@@ -66,9 +66,10 @@ double step_cycles(const Problem& p, const Tiling& t, double active) {
   const double least = t.few_rows ? kFewRowsLeastStepCycles
                        : is_low   ? kLeastLowStepCycles
                                   : kLeastStepCycles;
-  const double missing = kMissingColumnShare * (t.full_width() - t.tile_n);
-  const double receiving = is_low ? (rows + columns + missing) * kLowCyclesPerReceivedLine
-                                  : (rows + columns) * kCyclesPerReceivedLine;
+  const double missing =
+      is_low || t.full_width() <= kTileM ? kMissingColumnShare * (t.full_width() - t.tile_n) : 0;
+  const double receiving =
+      (rows + columns + missing) * (is_low ? kLowCyclesPerReceivedLine : kCyclesPerReceivedLine);
   return std::max({tensor + kStepCycles, least, receiving + straddled * kCyclesPerStraddlingLine,
                    fetched * active / kL2LinesPerCycle}) +
          fetched * kCyclesPerFetchedLine +

@@ -5,6 +5,9 @@
 
 namespace jaxplug::matmul {
 
+// Operands up to this size stay in L2 from call to call.
+inline constexpr double kMostCachedBytes = 40e6;
+
 // The shape of each of `count` products; for groups, a typical one.
 struct Work {
   double count, m, n, steps;

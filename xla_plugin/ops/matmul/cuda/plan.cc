@@ -39,6 +39,12 @@ bool is_promising(const Problem& p, const Work& work, const Tiling& t, int sm_co
   if (t.cluster_m == 1 && t.cluster_n > 1 && work.m <= work.n) return false;
   const bool is_low_square = t.tile_m < kTileM && t.cluster_m == t.cluster_n;
   if (cluster_blocks(t) > 2 && !is_low_square && !has_straddling_lines(p)) return false;
+  // Low tiles one above another read B more often than a tall one, unless they pair up, which is
+  // no faster than that tile.
+  if (t.tile_m < kTileM && work.m > t.tile_m) {
+    const bool is_pair = t.cluster_m == 2 && t.cluster_n == 1 && !has_straddling_lines(p);
+    if (is_pair || work.steps * work.n * kRowBytes > kMostCachedBytes) return false;
+  }
   // With FP8, a warpgroup that works alone leaves the tensor cores idle half the time.
   if (p.scaling && t.tile_m != kTileM) return false;
   return (t.tile_m == kTileM && cluster_blocks(t) <= 2) || fits_one_wave(p, t, sm_count);
@@ -89,7 +95,8 @@ bool suits_few_rows(const Problem& p, const Tiling& t, int sm_count) {
   constexpr int64_t kMostRereadValues = 4 << 20;
   const bool is_short = t.tile_m <= kMostShortRows;
   if (p.widens_b() || p.m <= t.tile_m) {
-    return t.tile_m == few_rows_height(p) && (is_short || fits_one_wave(p, t, sm_count));
+    return t.tile_m == few_rows_height(p) &&
+           (is_short || (t.splits <= 2 && fits_one_wave(p, t, sm_count)));
   }
   return is_short && p.n * p.k <= kMostRereadValues && fits_one_wave(p, t, sm_count);
 }

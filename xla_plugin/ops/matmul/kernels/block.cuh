@@ -35,22 +35,26 @@ __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
   }
   if (warp < kConsumerWarps && elect_one())
     shared.init_barriers(warp, cluster_size(), parameters.tiling.loaders());
-  cluster_arrive_relaxed();
+  // Without a cluster its barrier is __syncthreads(), which must not stand in several branches.
+  const auto wait_for_barriers = [] {
+    cluster_size() > 1 ? cluster_wait() : named_barrier_sync(1, kThreads);
+  };
+  if (cluster_size() > 1) cluster_arrive_relaxed();
 
   if (warp < kConsumerWarps) {
     claim_registers<kConsumerRegisters>();
-    cluster_wait();
+    wait_for_barriers();
     consume(warp);
     return;
   }
   release_registers<3 * kLaunchRegisters - 2 * kConsumerRegisters>();
   if (warp < kPlannerWarp) {
     Loader<Shared, A, B> loader(shared, maps, parameters);
-    cluster_wait();
+    wait_for_barriers();
     if (warp - kConsumerWarps < parameters.tiling.loaders() && elect_one())
       loader.run(warp - kConsumerWarps);
   } else {
-    cluster_wait();
+    wait_for_barriers();
     // For the merge kernel. This one never waits, so it must not be launched as a dependent.
     dependent_launch_trigger();
     if (warp == kPlannerWarp) Planner<Shared>(shared, maps, parameters).run();

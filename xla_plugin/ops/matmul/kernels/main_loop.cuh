@@ -5,10 +5,14 @@
 
 namespace jaxplug::matmul {
 
-// Tells every loader in the cluster that this warp has read a stage.
+// Tells every loader in the cluster that this warp has read a stage. Race checkers follow only the
+// local form of an arrival, so the block's own loader gets that.
 template <class Shared>
 __device__ __forceinline__ void release(Shared& shared, int stage) {
-  if (lane_index() < cluster_size()) remote_arrive(shared.stage_empty[stage], lane_index());
+  const bool is_own = lane_index() == cluster_rank();
+  if (is_own) shared.stage_empty[stage].arrive();
+  if (!is_own && lane_index() < cluster_size())
+    remote_arrive(shared.stage_empty[stage], lane_index());
 }
 
 // With kAdds the products are added to the sums, and otherwise they replace them.
