@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxplug as jp
 from tests.ops.moe.reference import (
     assert_close,
     case,
@@ -69,6 +70,15 @@ def test_slots_without_an_expert(tokens):
 def test_fp8_matrices(shape, blocks, fp8, transposed, activation):
     f, args, results = fp8_case(shape, blocks, BF16, fp8, transposed, activation)
     assert_close(simulate(f, *args), results)
+
+
+def test_the_derivative_goes_straight_through_matrices_that_are_read_as_fp8():
+    def quantizing(x, w_in, *rest):
+        return jp.moe(x, jp.quantize(w_in.mT, (128, 128)).mT, *rest)
+
+    args = case(70, 144, 16, 1, 1, dtype=BF16, strays=0)
+    rounded = jp.quantize(args[1], (128, 128)).dequantize()
+    assert_close(simulate(with_gradients(quantizing), *args), expected(args[0], rounded, *args[2:]))
 
 
 @pytest.mark.parametrize("mapped", [(0, 3, 4, 5), (1,)])

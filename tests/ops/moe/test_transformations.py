@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from tests.ops.moe.reference import (
     block_scaled,
     case,
     expected,
+    fp8_case,
     in_plain_jax,
     with_gradients,
 )
@@ -166,6 +169,35 @@ def test_the_derivative_goes_straight_through_quantize():
     args = case(5, 8, 8, 2, 2)
     rounded = jp.quantize(args[1], (1, 8)).dequantize()
     assert_close(jax.jit(with_gradients(quantizing))(*args), expected(args[0], rounded, *args[2:]))
+
+
+def test_fp8_matrices_under_further_transformations():
+    x, w_in, w_out, experts, weights, cotangent = case(5, 8, 8, 2, 2)
+    scaled, exact = zip(*(block_scaled(w, (4, 4)) for w in (w_in, w_out)), strict=True)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def derivatives(layer, w_in, w_out):
+        def f(x):
+            return layer(x, w_in, w_out, experts, weights)
+
+        gradient = jax.grad(lambda x: jnp.vdot(f(x), cotangent))
+        tangent = jax.grad(lambda x: jnp.sum(jax.jvp(f, (x,), (cotangent,))[1] ** 2))
+        batch = jnp.stack([x, cotangent])
+        return jax.vmap(gradient)(batch), jax.jvp(gradient, (x,), (cotangent,))[1], tangent(x)
+
+    assert_close(derivatives(jp.moe, *scaled), derivatives(in_plain_jax, *exact))
+
+
+def test_the_backward_pass_reads_a_checkpoint_in_place_for_any_number_of_tokens():
+    f, args, _ = fp8_case((3, 128, 64, 2, 2), [(128, 128)] * 2, BF16, jnp.float8_e4m3fn, True)
+    (tokens,) = jax.export.symbolic_shape("tokens")
+    for index in (0, 3, 4, 5):
+        args[index] = jax.ShapeDtypeStruct((tokens, args[index].shape[1]), args[index].dtype)
+    text = jp.export(f, *args, platforms="cuda", arch="sm_90a").mlir_module()
+    calls = [line for line in text.splitlines() if "custom_call @jaxplug_moe" in line]
+    assert len(calls) == 2
+    for call in calls:
+        assert "tensor<1x2x128x128xf8E4M3FN>, tensor<1x2x128x64xf8E4M3FN>" in call
 
 
 def test_a_checkpoints_matrices_reach_the_kernels_as_they_are_stored():

@@ -5,14 +5,10 @@
 
 namespace jaxplug::matmul {
 
-// Tells every loader in the cluster that this warp has read a stage. Race checkers follow only the
-// local form of an arrival, so the block's own loader gets that.
+// Tells every loader in the cluster that this warp has read a stage.
 template <class Shared>
 __device__ __forceinline__ void release(Shared& shared, int stage) {
-  const bool is_own = lane_index() == cluster_rank();
-  if (is_own) shared.stage_empty[stage].arrive();
-  if (!is_own && lane_index() < cluster_size())
-    remote_arrive(shared.stage_empty[stage], lane_index());
+  if (lane_index() < cluster_size()) remote_arrive(shared.stage_empty[stage], lane_index());
 }
 
 // With kAdds the products are added to the sums, and otherwise they replace them.
@@ -24,7 +20,7 @@ class MainLoop {
   __device__ MainLoop(float (&sums)[kCount], Shared& shared, Position& position)
       : sums_(sums), shared_(shared), position_(position) {}
 
-  // Takes at least one step. It calls prepare(stage) on each full stage, and meanwhile(step) while
+  // Takes at least one step. It calls prepare() once each stage is full, and meanwhile(step) while
   // the tensor cores work on that.
   template <class Prepare, class Meanwhile>
   __device__ void run(int warpgroup, int steps, Prepare prepare, Meanwhile meanwhile) {
@@ -33,9 +29,8 @@ class MainLoop {
 #pragma unroll 1
     do {
       shared_.stage_full[position_.stage].wait(position_.parity);
-      typename Shared::Stage& stage = shared_.stages[position_.stage];
-      prepare(stage);
-      start_step(stage, warpgroup, kAdds || step > 0);
+      prepare();
+      start_step(shared_.stages[position_.stage], warpgroup, kAdds || step > 0);
       // This step stays in flight, so that the tensor cores never run dry.
       wgmma_wait<1>(sums_);
       if (held_ != kNone) release(shared_, held_);
@@ -80,15 +75,9 @@ __device__ __forceinline__ void skip_steps(Shared& shared, RingPosition<Shared::
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, position.advance()) {
     shared.stage_full[position.stage].wait(position.parity);
-    prepare(shared.stages[position.stage]);
+    prepare();
     release(shared, position.stage);
   }
 }
-
-// For stages that are ready as they are loaded.
-struct AsLoaded {
-  template <class Stage>
-  __device__ void operator()(Stage&) const {}
-};
 
 }  // namespace jaxplug::matmul

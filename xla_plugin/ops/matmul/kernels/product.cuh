@@ -43,7 +43,7 @@ struct Product {
         multiply_at(p.tiling.tile_n, sums, shared, warpgroup, steps, meeting_step(tile, warpgroup),
                     position, writer);
       } else {
-        skip_steps(shared, position, steps, AsLoaded());
+        skip_steps(shared, position, steps, [] {});
       }
       writer.flush();
       if (steps == kNoMoreTiles) break;
@@ -104,17 +104,19 @@ struct Product {
                                   int meeting, StagePosition& position,
                                   Writer<kType, kTileN>& writer) {
     MainLoop<kType, A, B, Shared, kCount> loop(sums, shared, position);
-    loop.run(warpgroup, steps, AsLoaded(), [&](int step) {
-      if (kStaggers && step == meeting) {
-        if (warpgroup == 0) {
-          shared.leader_done.arrive();
-        } else {
-          loop.drain();
-          shared.leader_done.wait(0);
-        }
-      }
-      writer.advance(steps - step);
-    });
+    loop.run(
+        warpgroup, steps, [] {},
+        [&](int step) {
+          if (kStaggers && step == meeting) {
+            if (warpgroup == 0) {
+              shared.leader_done.arrive();
+            } else {
+              loop.drain();
+              shared.leader_done.wait(0);
+            }
+          }
+          writer.advance(steps - step);
+        });
   }
 };
 

@@ -38,7 +38,7 @@ class ScaledConsumer {
         write(sums, writer);
       } else {
         shared_.tile_empty[slot.stage].arrive();
-        skip_steps(shared_, position_, steps, AsLoaded());
+        skip_steps(shared_, position_, steps, [] {});
       }
     }
     tma_store_wait_read();

@@ -45,6 +45,8 @@ class Loader {
     for (int k = 0; k < tile.steps * kTileK; k += kTileK, position_.advance()) {
       wait_for_stage();
       if (elect_one()) load_stage(tile, k, kPanelBytes / 2);
+      // An empty stage has been widened, but compute-sanitizer does not infer that.
+      shared_.stage_widened[position_.stage].wait(position_.parity ^ 1);
       scales.copy(shared_.stages[position_.stage], k);
       arrive_after_copies(shared_.stage_full[position_.stage]);
     }

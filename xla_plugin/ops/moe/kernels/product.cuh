@@ -92,6 +92,7 @@ struct Product {
   __device__ static void init_barriers(Shared& shared, const ProductParameters& p) {
     for (int i = 0; i < kStages; ++i) {
       shared.stage_full[i].init(1 + (kGathers + widens(p)) * kWarpSize);
+      if (widens(p)) shared.stage_widened[i].init(kConsumerWarps * kWarpSize);
       // Multicast writes a stage in both blocks, so both must have released it.
       shared.stage_empty[i].init(kConsumerWarps * kClusterBlocks);
     }
@@ -112,9 +113,9 @@ struct Product {
     Epilogue epilogue(shared, maps, p, warp);
     const int panel = warp / 4;
     StagePosition position;
-    const auto prepare = [&](Shared::Stage& stage) {
+    const auto prepare = [&] {
       if (kGathers) acquire_for_async_proxy();
-      if (kWidens) widen_stage<kType>(stage, p.b.type);
+      if (kWidens) widen_stage<kType>(shared, position, p.b.type);
     };
     TileReader reader(shared);
     for (Tile tile;;) {
@@ -124,8 +125,8 @@ struct Product {
       if (uniform(panel >= tile.panels)) {
         flush(epilogue);
         Pace pace(tile.keeps_pace);
-        matmul::skip_steps(shared, position, steps, [&](Shared::Stage& stage) {
-          prepare(stage);
+        matmul::skip_steps(shared, position, steps, [&] {
+          prepare();
           pace.wait();
         });
         continue;

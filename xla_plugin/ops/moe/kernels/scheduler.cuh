@@ -33,7 +33,7 @@ struct Shared {
   Stage stages[kStages];
   matmul::StoreBuffer store_buffers[kConsumerWarps][2];
   Tile tiles[kQueuedTiles];
-  Mbarrier stage_full[kStages], stage_empty[kStages];
+  Mbarrier stage_full[kStages], stage_widened[kStages], stage_empty[kStages];
   Mbarrier tile_full[kQueuedTiles], tile_empty[kQueuedTiles];
   Mbarrier half_given[kConsumerWarps], half_taken[kConsumerWarps];  // of the store buffers
 };

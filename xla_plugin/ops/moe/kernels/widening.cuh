@@ -73,14 +73,15 @@ __device__ __forceinline__ void widen_line(Shared::Stage& stage, int line) {
 
 // Every consumer thread calls this for every stage.
 template <DType kType>
-__device__ __forceinline__ void widen_stage(Shared::Stage& stage, DType format) {
-  constexpr int kThreads = kConsumerWarps * kWarpSize, kBarrier = 1;
-  static_assert(kThreads == kTileN);
+__device__ __forceinline__ void widen_stage(Shared& shared, StagePosition position, DType format) {
+  static_assert(kConsumerWarps * kWarpSize == kTileN);
+  Shared::Stage& stage = shared.stages[position.stage];
   const int line = matmul::opaque(threadIdx.x);
   format == DType::kE4M3 ? widen_line<kType, DType::kE4M3>(stage, line)
                          : widen_line<kType, DType::kE5M2>(stage, line);
   fence_async_proxy();
-  named_barrier_sync(kBarrier, kThreads);
+  shared.stage_widened[position.stage].arrive();
+  shared.stage_widened[position.stage].wait(position.parity);
 }
 
 }  // namespace jaxplug::moe
