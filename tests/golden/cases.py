@@ -170,7 +170,16 @@ def moe(x, w_in, w_out, weights, experts, offset):
 
 def moe_gradients(*operands):
     settings = {"activation": "swiglu", "precision": None, "wanted": (True,) * 4}
-    return moe_gradient_p.bind(*(x[None] for x in operands), **settings)
+    return moe_gradient_p.bind(*(x[None] for x in operands), blocks=(None, None), **settings)
+
+
+def scaled_moe_gradient(x, w_in, w_out, weights, experts, offset, w_in_scales, w_out_scales, *rest):
+    """That of x, with the operands in the target's order."""
+    scaled = jp.Scaled(w_in, w_in_scales, (128, 128)), jp.Scaled(w_out, w_out_scales, (128, 128))
+    layer = x, *(w.dequantize(x.dtype) for w in scaled), weights, experts, offset
+    operands = *layer, *rest, w_in, w_in_scales, w_out, w_out_scales
+    settings = {"activation": "swiglu", "precision": None, "wanted": (True, False, False, False)}
+    return moe_gradient_p.bind(*(x[None] for x in operands), blocks=((128, 128),) * 2, **settings)
 
 
 def moe_in_numpy(x, w_in, w_out, weights, experts, offset, kept=None, cotangent=None):
@@ -189,6 +198,19 @@ def moe_operands(tokens):
     chosen = (experts[..., None] == 1 + np.arange(3)).astype(float)
     kept = np.einsum("td,tke,edm->tkm", x.astype(float), chosen, w_in.astype(float))
     return [x, w_in, w_out, weights, experts, np.array(1, np.int32), kept.astype(x.dtype), dy]
+
+
+def scaled_moe_gradient_in_numpy(x, w_in, w_out, weights, experts, offset, *rest):
+    return moe_in_numpy(x, w_in * rest[0], w_out * rest[1], weights, experts, offset, *rest[2:])[0]
+
+
+def scaled_moe_operands(tokens):
+    x, w_in, w_out, *routing, _, dy = moe_operands(tokens)
+    (w_in, exact), (w_out, _) = (moe_reference.block_scaled(w, (128, 128)) for w in (w_in, w_out))
+    chosen = (routing[1][..., None] == 1 + np.arange(3)).astype(float)
+    kept = np.einsum("td,tke,edm->tkm", x.astype(float), chosen, exact).astype(x.dtype)
+    arrays = x, w_in.values, w_out.values, *routing, w_in.scales, w_out.scales, kept, dy
+    return [np.asarray(array) for array in arrays]
 
 
 MOE_SHAPES = ["t, 32", "3, 32, 32", "3, 16, 32", "t, 2", "t, 2", "", "t, 2, 32", "t, 32"]
@@ -351,6 +373,14 @@ CASES = {
         moe_in_numpy,
         MOE_SHAPES,
         [moe_operands(100)],
+        tolerance=moe_reference.TOLERANCES["bfloat16"],
+        arch="sm_90a",
+    ),
+    "moe_grad_scaled": Case(
+        scaled_moe_gradient,
+        scaled_moe_gradient_in_numpy,
+        [*MOE_SHAPES[:6], "3, 1, 1", "3, 1, 1", *MOE_SHAPES[6:]],
+        [scaled_moe_operands(100)],
         tolerance=moe_reference.TOLERANCES["bfloat16"],
         arch="sm_90a",
     ),

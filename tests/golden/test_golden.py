@@ -15,7 +15,7 @@ from jaxplug._core import gpus, targets
 from jaxplug._function import loading
 from tests.golden import storage
 from tests.golden.cases import CASES
-from tests.simulator import launcher
+from tests.simulator import gpu, launcher
 
 STORED = {path.stem: storage.load(path) for path in sorted(storage.FOLDER.glob("*.zip"))}
 
@@ -27,8 +27,8 @@ def on(platform, name, *values):
     if name.startswith("function") and loading.this_machine() != "Linux x86_64":
         marks.append(pytest.mark.skip("its host code is for Linux on x86-64"))
     if marks and name == "replay":
-        cards = [gpus.imposed() or gpu for gpu in gpus.present()]
-        recorded_on = [(gpu.capability, gpu.sm_count) for gpu in cards][:1] == [(90, 132)]
+        cards = [gpus.imposed() or card for card in gpus.present()]
+        recorded_on = [(card.capability, card.sm_count) for card in cards][:1] == [(90, 132)]
         marks.append(pytest.mark.skipif(not recorded_on, reason="needs an H100 SXM or an H200"))
     return pytest.param(STORED[name], platform, *values, marks=marks, id=f"{name}-{platform}")
 
@@ -90,6 +90,22 @@ def test_artifacts(case, platform):
 def test_raw_calls(case, platform, call):
     sample = case["samples"][0]
     results = replay(call, sample["inputs"], jax.devices(platform)[0])
+    assert_matches(results[: len(sample["expected"])], sample, case["tolerance"])
+
+
+@pytest.mark.parametrize(
+    ("case", "call"),
+    [
+        pytest.param(case, call, id=name)
+        for name, case in STORED.items()
+        for call in case["calls"]
+        if call["platform"] == "cuda"
+        and not name.startswith(("function", "launch", "replay", "simulated"))
+    ],
+)
+def test_the_operations_raw_calls_on_a_simulated_gpu(case, call):
+    sample, call = case["samples"][0], {**call, "target": gpu.simulated_target(call["target"])}
+    results = replay(call, sample["inputs"], jax.devices("cpu")[0])
     assert_matches(results[: len(sample["expected"])], sample, case["tolerance"])
 
 

@@ -27,6 +27,7 @@ if(TARGET jaxplug_cuda AND JAXPLUG_BUILD_MODULE)
   add_library(simulated_gpu MODULE simulated_gpu.cc forced_tiling.cc $<TARGET_OBJECTS:jaxplug_handlers>)
   target_include_directories(simulated_gpu SYSTEM PRIVATE ${XLA_INCLUDE_DIR})
   target_link_libraries(simulated_gpu PRIVATE jaxplug_recording_driver jaxplug_simulator)
+  target_link_options(simulated_gpu PRIVATE -Wl,--wrap=dlopen)
   add_dependencies(native_tests simulated_gpu)
 endif()
 

@@ -14,6 +14,9 @@
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]
 
+// On a machine with a GPU the handlers would find cuFFT, and give it addresses on the host.
+extern "C" void* __wrap_dlopen(const char*, int) { return nullptr; }
+
 namespace jaxplug::testing {
 namespace {
 

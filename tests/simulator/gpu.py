@@ -73,6 +73,13 @@ def _add_built_kernels():
         _library().add_listing(path.stem.encode(), path.read_bytes())
 
 
+def simulated_target(name):
+    """The target for XLA's CPU that runs the CUDA handler of target `name`."""
+    _register_renamed()
+    _add_built_kernels()
+    return name.replace(_OURS, _SIMULATED)
+
+
 def on_simulated_gpu(f, *args, kernels=(), gpu=HOPPER):
     """`f` for arguments like these. Reports can name source lines in the .cu files `kernels`."""
     _register_renamed()
