@@ -1,7 +1,7 @@
 """Transforms along one axis in single precision, on arrays far larger than the GPU's cache.
 
-JAX runs cuFFT, which takes a plain forward transform at the speed of memory. The gains come from
-doing the scaling, the transposition and the padding in the same pass.
+JAX runs cuFFT, which takes most plain forward transforms at the speed of memory. The gains come
+from doing the scaling, the transposition and the padding in the same pass, and from mixed radices.
 """
 
 import functools
