@@ -21,6 +21,13 @@ target_link_libraries(jaxplug_handlers PUBLIC jaxplug_simulator $<TARGET_NAME_IF
                       $<TARGET_NAME_IF_EXISTS:jaxplug_kernels>)
 target_precompile_headers(jaxplug_handlers PRIVATE <xla/ffi/api/ffi.h>)
 
+# The operations' handlers need the same templates, and compile twice as fast as one file.
+set(operation_handlers ${ffi_sources})
+list(FILTER operation_handlers INCLUDE REGEX
+     "/handlers/(convolve|dct|fft|matmul|moe|quantize|ragged|recurrence|scaled|stft)[^/]*$")
+set_target_properties(jaxplug_handlers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${operation_handlers} PROPERTIES UNITY_GROUP operations)
+
 nanobind_add_module(_native STABLE_ABI NB_DOMAIN jaxplug NB_SUPPRESS_WARNINGS ffi/module.cc)
 target_link_libraries(_native PRIVATE jaxplug_handlers)
 if(LINUX)

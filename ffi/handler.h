@@ -6,7 +6,7 @@
 //     void on_cpu(cpu::Executor& executor) const;               // either may be left out
 //     void on_cuda(const cuda::Stream& stream, cuda::Stage stage) const;
 //   };
-//   const AttachOperation<Fft> attached;
+//   const AttachOperation<Fft> attached_fft;
 #pragma once
 
 #include "ffi/call.h"

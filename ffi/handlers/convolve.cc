@@ -34,7 +34,7 @@ struct Convolve {
   ConvolveProblem problem;
 };
 
-const AttachOperation<Convolve> attached;
+const AttachOperation<Convolve> attached_convolve;
 
 }  // namespace
 }  // namespace jaxplug

@@ -26,7 +26,7 @@ struct Convolve2d {
   Problem problem;
 };
 
-const AttachOperation<Convolve2d> attached;
+const AttachOperation<Convolve2d> attached_convolve_2d;
 
 }  // namespace
 }  // namespace jaxplug::convolve_2d

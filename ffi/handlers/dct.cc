@@ -30,7 +30,7 @@ struct Dct {
   DctProblem problem;
 };
 
-const AttachOperation<Dct> attached;
+const AttachOperation<Dct> attached_dct;
 
 }  // namespace
 }  // namespace jaxplug

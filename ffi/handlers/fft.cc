@@ -29,7 +29,7 @@ struct Fft {
   FftProblem problem;
 };
 
-const AttachOperation<Fft> attached;
+const AttachOperation<Fft> attached_fft;
 
 }  // namespace
 }  // namespace jaxplug

@@ -36,7 +36,7 @@ struct Fftn {
   FftnProblem problem;
 };
 
-const AttachOperation<Fftn> attached;
+const AttachOperation<Fftn> attached_fftn;
 
 }  // namespace
 }  // namespace jaxplug

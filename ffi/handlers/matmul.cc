@@ -34,7 +34,7 @@ struct Matmul {
   Problem problem;
 };
 
-const AttachOperation<Matmul> attached;
+const AttachOperation<Matmul> attached_matmul;
 
 }  // namespace
 }  // namespace jaxplug::matmul

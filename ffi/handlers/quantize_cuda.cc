@@ -22,7 +22,7 @@ struct Quantize {
   Quantization work;
 };
 
-const AttachOperation<Quantize> attached;
+const AttachOperation<Quantize> attached_quantize;
 
 }  // namespace
 }  // namespace jaxplug::matmul
