@@ -24,7 +24,8 @@ struct Described {
 TEST_CASE("a split sum fits its scratch and has no empty part") {
   for (int64_t scratch : {0, 200'000, 1 << 24}) {
     for (int64_t k : {8, 520, 4100, 1 << 20}) {
-      const Problem problem{.m = 72, .n = 256, .k = k, .scratch_bytes = scratch};
+      Problem problem{.m = 72, .n = 256, .k = k, .scratch_bytes = scratch};
+      problem.a.transposed = true;  // Or the kernel for few rows would split it, with no scratch.
       const int64_t splits = choose_tiling(problem, 132).splits,
                     steps = ceil_div<int64_t>(k, kTileK);
       CHECK((splits == 1 || splits * 72 * 256 * 4 <= scratch));
