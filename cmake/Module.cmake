@@ -21,7 +21,7 @@ target_link_libraries(jaxplug_handlers PUBLIC jaxplug_simulator $<TARGET_NAME_IF
                       $<TARGET_NAME_IF_EXISTS:jaxplug_kernels>)
 target_precompile_headers(jaxplug_handlers PRIVATE <xla/ffi/api/ffi.h>)
 
-# The operations' handlers need the same templates, and compile twice as fast as one file.
+# The operations' handlers need the same templates, so joined in one file they take half as long.
 set(operation_handlers ${ffi_sources})
 list(FILTER operation_handlers INCLUDE REGEX
      "/handlers/(convolve|dct|fft|matmul|moe|quantize|ragged|recurrence|scaled|stft)[^/]*$")
