@@ -1,6 +1,9 @@
 // The matrix products' planner and checks. tests/ops/matmul/test_simulated.py runs their kernels.
 #include <doctest/doctest.h>
 
+#include <cmath>
+#include <random>
+
 #include "tests/native/recording_driver.h"
 #include "xla_plugin/core/error.h"
 #include "xla_plugin/cuda/stream.h"
@@ -25,14 +28,44 @@ TEST_CASE("a split sum fits its scratch and has no empty part") {
   for (int64_t scratch : {0, 200'000, 1 << 24}) {
     for (int64_t k : {8, 520, 4100, 1 << 20}) {
       Problem problem{.m = 72, .n = 256, .k = k, .scratch_bytes = scratch};
-      problem.a.transposed = true;  // Or the kernel for few rows would split it, with no scratch.
+      // The single-tile kernel, which needs no scratch for this, takes no FP8 A.
+      problem.type = kE4M3;
+      problem.b.transposed = true;
+      problem.scaling = Scaling{kE4M3, kE4M3};
       const int64_t splits = choose_tiling(problem, 132).splits,
-                    steps = ceil_div<int64_t>(k, kTileK);
+                    steps = ceil_div<int64_t>(k, kScaledTileK);
       CHECK((splits == 1 || splits * 72 * 256 * 4 <= scratch));
       CHECK((splits - 1) * ceil_div(steps, splits) < steps);
       CHECK((splits > 1 || scratch == 0 || k < 4100));
     }
   }
+}
+
+TEST_CASE("every single tile is one that the kernel and its launch can take") {
+  std::mt19937 random(0);
+  const auto draw = [&](double bits) {
+    return 8 * static_cast<int64_t>(std::exp2(std::uniform_real_distribution(0.0, bits)(random)));
+  };
+  int seen = 0;
+  for (int run = 0; run < 2000; ++run) {
+    Problem p{.batch = run % 3 ? 1 : draw(8) / 8, .m = draw(9), .n = draw(12), .k = draw(12)};
+    const bool widens = run % 5 == 0;
+    p.a.transposed = !widens && random() % 2;
+    p.b.transposed = widens || random() % 2;
+    if (widens) p.scaling = Scaling{kBF16, kE4M3};
+    const int sm_count = run % 2 ? 132 : 16;
+    const Tiling t = choose_tiling(p, sm_count);
+    CHECK((t.single_tile || !widens));
+    if (!t.single_tile) continue;
+    ++seen;
+    CHECK(t.tile_m % single_tile_row_unit(p.a.transposed) == 0);
+    CHECK(t.tile_m <= (widens ? kMaxWideningRows : kMaxSingleTileRows));
+    CHECK((t.splits == 1 || t.cluster_size() == 1));
+    CHECK(t.splits * t.cluster_size() <= 8);
+    // Only small tiles fit twice in a multiprocessor.
+    CHECK((fits_one_wave(p, t, sm_count) || (t.tile_m <= 64 && t.tile_n == 64)));
+  }
+  CHECK(seen > 500);
 }
 
 TEST_CASE("no result has rows that a TMA store would run past") {

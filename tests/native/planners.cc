@@ -120,7 +120,7 @@ EXPORTED int64_t matmul_scratch(const Gpu& gpu, const Described& a, const Descri
   const auto p =
       matmul::decode_dense({.a = a, .b = b, .result = result, .scratch = {work, offered}});
   const auto tiling = choose_tiling(p, gpu.sm_count);
-  const int64_t splits = tiling.few_rows ? 1 : tiling.splits;
+  const int64_t splits = tiling.single_tile ? 1 : tiling.splits;
   return splits == 1 ? 0 : splits * p.batch * p.m * p.n * sizeof(float);
 }
 

@@ -17,7 +17,7 @@ pytestmark = sources.needs_compiler
 
 FFT = ["fft_single", "fft_single_wide", "fft_plane", "fft_plane_wide", "fft_unpack", "fft_double"]
 FFT += ["convolve_single", "convolve_single_wide", "convolve_fixed", "convolve_double"]
-PRODUCT = ["product_bf16_sm90a", "product_merge_sm90a", "product_few_rows_sm90a"]
+PRODUCT = ["product_bf16_sm90a", "product_merge_sm90a", "product_single_tile_sm90a"]
 random = np.random.default_rng(0)
 
 

@@ -37,14 +37,17 @@ def assert_exact(actual, expected):
         (384, 4096, 1024),  # a cluster with one block beyond the last row
         (16, 8192, 4096),  # these two stream their large operand past L2
         (8192, 64, 4096),
-        (1536, 1536, 264),  # these three have tiles narrower than their kernels
+        (1792, 1792, 264),  # these three have tiles narrower than their kernels
         (2560, 2560, 520),
         (5000, 264, 512),
         (50, 1000, 5000),
-        (512, 512, 512),
-        (768, 768, 768),  # low and narrow tiles, with two loaders
+        (512, 512, 512),  # from here on each block has a single tile
+        (768, 768, 768),
+        (1536, 1536, 264),
+        (1000, 1000, 1000),  # rows that straddle cache lines, which clusters share
+        (136, 592, 7552),  # a split sum
         (384, 1536, 2048),
-        (90, 4096, 4096),  # these two have the tall kernels for few rows
+        (90, 4096, 4096),
         (128, 4096, 4096),
     ],
 )
@@ -64,7 +67,9 @@ def test_dense_product_and_gradients(m, n, k, dtype):
 @pytest.mark.parametrize(
     ("dtype", "activation"), [(BF16, "relu"), (jnp.float16, "relu"), (jnp.float16, None)]
 )
-@pytest.mark.parametrize(("m", "n", "k"), [(2048, 2048, 512), (4000, 4104, 1096), (24, 520, 8192)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(2048, 2048, 512), (4000, 4104, 1096), (24, 520, 8192), (904, 712, 264)]
+)
 def test_other_epilogues(m, n, k, dtype, activation):
     a, b, bias = (integers(i, shape, dtype) for i, shape in enumerate([(m, k), (k, n), n]))
     expected = a.astype(F32) @ b.astype(F32) + bias.astype(F32)

@@ -22,13 +22,13 @@ from tests.ops.matmul.reference import E4M3, E5M2, dequantized, integers, whole_
 from tests.simulator.gpu import on_simulated_gpu
 
 BF16, F16, F32 = jnp.bfloat16, jnp.float16, jnp.float32
-KERNELS = [f"product_{kind}_sm90a" for kind in ("bf16", "f16", "fp8", "few_rows", "merge")]
+KERNELS = [f"product_{kind}_sm90a" for kind in ("bf16", "f16", "fp8", "single_tile", "merge")]
 KERNELS += ["quantize_sm90a"]
 
 
-def tiling(tile_n=64, cluster=(1, 1), band=8, splits=1, tile_m=128, few_rows=False):
+def tiling(tile_n=64, cluster=(1, 1), band=8, splits=1, tile_m=128, single_tile=False):
     """The fields of `Tiling` in xla_plugin/ops/matmul/kernels/params.h."""
-    return tile_m, tile_n, *cluster, band, splits, few_rows
+    return tile_m, tile_n, *cluster, band, splits, single_tile
 
 
 @contextlib.contextmanager
@@ -98,21 +98,30 @@ def check_dense(m, n, k, tiles, layout="nn", dtype=BF16, result=None, relu=True,
             result=F32,
             add=True,
         ),
-        case("few rows", (3, 72, 904), tiling(tile_m=16, few_rows=True), side=2),
+        case("few rows", (3, 72, 904), tiling(tile_m=16, single_tile=True), side=2),
         case(
             "few rows split",
             (23, 8, 264),
-            tiling(splits=4, tile_m=32, few_rows=True),
+            tiling(splits=4, tile_m=32, single_tile=True),
             layout="nt",
             dtype=F16,
         ),
-        case("96 rows", (90, 72, 264), tiling(splits=2, tile_m=96, few_rows=True), layout="nt"),
-        case("128 rows", (125, 8, 648), tiling(tile_m=128, few_rows=True), dtype=F16),
+        case("96 rows", (90, 72, 264), tiling(splits=2, tile_m=96, single_tile=True), layout="nt"),
+        case("128 rows", (125, 8, 648), tiling(tile_m=128, single_tile=True), dtype=F16),
         case(
             "64 rows",
             (83, 72, 136),
-            tiling(splits=2, tile_m=64, few_rows=True),
+            tiling(splits=2, tile_m=64, single_tile=True),
             result=F32,
+            add=True,
+        ),
+        case("two panels", (200, 136, 648), tiling(128, tile_m=192, single_tile=True), relu=False),
+        case("going down", (40, 200, 648), tiling(64, (4, 2), tile_m=16, single_tile=True), side=2),
+        case(
+            "going across",
+            (136, 72, 648),
+            tiling(64, (2, 4), tile_m=128, single_tile=True),
+            layout="tn",
             add=True,
         ),
     ],
@@ -138,6 +147,18 @@ def test_random_tilings(seed):
     )
     tiles = tiling(width, cluster, draw([1, 8]), splits, height)
     check_dense(*shape, tiles, layout, result=draw([BF16, F32]), relu=draw([False, True]))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("JAXPLUG_FUZZ_RUNS", 12))))
+def test_random_single_tiles(seed):
+    draw = random.Random(seed).choice
+    layout = draw(["nn", "nt", "tn", "tt"])
+    height = draw(range(16, 193, 16) if layout[0] == "n" else [64, 128, 192])
+    splits = draw([1, 1, 2, 4])
+    cluster = draw([(1, 1), (2, 1), (1, 2), (2, 2), (4, 2)]) if splits == 1 else (1, 1)
+    shape = draw([8, 40, 72, 200]), draw([8, 72, 136, 200]), draw([8, 136, 648])
+    tiles = tiling(draw([64, 128]), cluster, splits=splits, tile_m=height, single_tile=True)
+    check_dense(*shape, tiles, layout, result=draw([BF16, BF16, F32]), relu=draw([False, True]))
 
 
 @pytest.mark.parametrize("activation", ["gelu", "silu"])
@@ -228,7 +249,13 @@ def test_scaled(a, b, tiles, options):
             (2, 19, 264),
             F16,
             ((2, 9, 264), (2, 128), E5M2),
-            tiling(tile_m=32, splits=4, few_rows=True),
+            tiling(tile_m=32, splits=4, single_tile=True),
+        ),
+        (
+            (40, 1296),
+            BF16,
+            ((200, 1296), (1, 128)),
+            tiling(128, (2, 2), tile_m=32, single_tile=True),
         ),
         ((70, 144), BF16, ((67, 144), (1, None), E5M2), None),
     ],

@@ -225,8 +225,8 @@ Problem decode_dense(const DenseCall& call) {
   }
   fold_batch_into_rows(p, call.a, call.result);
   require(!p.widens_b() || p.k > 0, call.a.name, " is not FP8, so it must have columns");
-  require(!p.widens_b() || std::max(p.batch, p.m) <= kMaxFewRowsGrid, call.a.name,
-          " is not FP8, so it may have at most ", kMaxFewRowsGrid, " rows and matrices");
+  require(!p.widens_b() || std::max(p.batch, p.m) <= kMaxSingleTileGrid, call.a.name,
+          " is not FP8, so it may have at most ", kMaxSingleTileGrid, " rows and matrices");
   return p;
 }
 

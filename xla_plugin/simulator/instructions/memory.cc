@@ -175,13 +175,12 @@ void decode_atomic(Statement& s) {
 
 void decode_fence(Statement& s) {
   s.take_ordering();
+  s.ignore({"sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
   // There is one view of memory here, so a fence between proxies has nothing to do.
   if (s.take("mbarrier_init")) return skip(s);
   if (s.take("proxy")) {
     s.require({"async", "alias", "tensormap::generic", "async::generic"});
     s.take_space();
-    s.take("sync_restrict::shared::cta");
-    s.take("sync_restrict::shared::cluster");
     return skip(s);
   }
   s.in.execute = [](Warp& warp, const Instruction& in, Lanes) {

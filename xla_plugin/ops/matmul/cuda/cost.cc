@@ -36,12 +36,23 @@ constexpr double kCyclesPerFetchedLine = 0.111;
 constexpr double kCachedBytesPerCycle = 5230;
 constexpr double kMemoryBytesPerCycle = 1780;
 constexpr double kUnhiddenShare = 0.217;  // of the shorter of that and the work
-// The kernel for few rows.
-constexpr double kFewRowsLaunchCycles = 3580;
-constexpr double kFewRowsLeastStepCycles = 174;
-constexpr double kFewRowsCyclesPerRow = 17;
-constexpr double kFewRowsClusterCycles = 1150;
-constexpr double kFewRowsCrowdedCycles = 1600;  // for each further wave of large clusters
+
+// The single-tile kernel's own. A row of results is one of a panel.
+namespace single {
+constexpr double kLeastStepCycles = 160;
+constexpr double kCyclesPerReceivedLine = 1.51;
+constexpr double kCyclesPerStraddlingLine = 1.28;
+constexpr double kL2LinesPerCycle = 43.8;
+constexpr double kUnhiddenL2Share = 0.248;
+constexpr double kCyclesPerRereadLine = 0.346;  // of a B too large to stay in both halves of L2
+constexpr double kLaunchCycles = 2560;
+constexpr double kCyclesPerResultRow = 6.93;
+constexpr double kMulticastCycles = 430;
+constexpr double kSplitCycles = 1150;
+constexpr double kCyclesPerAddedRow = 10.2;
+constexpr double kLargeSplitCycles = 800;
+constexpr double kCrowdedCycles = 2550;  // for each further wave of clusters
+}  // namespace single
 
 // The share of lines that straddle two of the cache's, if rows are so many bytes apart.
 double straddling(int64_t stride) {
@@ -49,23 +60,34 @@ double straddling(int64_t stride) {
   return 1 - static_cast<double>(bits & -bits) / kRowBytes;
 }
 
+double straddling_in_a(const Problem& p) {
+  return straddling(size_of(p.type) * (p.a.transposed ? p.m : p.k));
+}
+
+double straddling_in_b(const Problem& p) {
+  return straddling(size_of(p.b_type()) * (p.b.transposed ? p.k : p.n));
+}
+
+// The time of the work and that of reading each operand once, which overlap in part.
+double with_reading(double busy, const Work& work, double copies_of_b) {
+  const double bytes = work.count * work.steps * (work.m + work.n) * kRowBytes;
+  const double cached = work.count * work.steps * (work.m + copies_of_b * work.n) * kRowBytes;
+  const double reading =
+      bytes / (cached > kMostCachedBytes ? kMemoryBytesPerCycle : kCachedBytesPerCycle);
+  return std::max(busy, reading) + kUnhiddenShare * std::min(busy, reading);
+}
+
 // One step of one block, while `active` blocks run.
 double step_cycles(const Problem& p, const Tiling& t, double active) {
-  const int size = size_of(p.type);
   const double rows = std::min<double>(t.tile_m, p.m);
   const double columns = t.tile_n;
   const double own_rows = rows / t.cluster_n, own_columns = columns / t.cluster_m;
-  const double straddled = own_rows * straddling(size * (p.a.transposed ? p.m : p.k)) +
-                           own_columns * straddling(size * (p.b.transposed ? p.k : p.n));
+  const double straddled = own_rows * straddling_in_a(p) + own_columns * straddling_in_b(p);
   const double fetched = own_rows + own_columns + straddled * kL2LinesPerStraddlingLine;
 
-  const double width = t.few_rows ? t.tile_m : t.tile_n;
-  const double tensor =
-      kTensorCyclesPerColumn * width * (!t.few_rows && rows > kTileM / 2 ? 1 : 0.5);
-  const bool is_low = !t.few_rows && t.loaders() > 1;
-  const double least = t.few_rows ? kFewRowsLeastStepCycles
-                       : is_low   ? kLeastLowStepCycles
-                                  : kLeastStepCycles;
+  const double tensor = kTensorCyclesPerColumn * t.tile_n * (rows > kTileM / 2 ? 1 : 0.5);
+  const bool is_low = t.loaders() > 1;
+  const double least = is_low ? kLeastLowStepCycles : kLeastStepCycles;
   const double missing =
       is_low || t.full_width() <= kTileM ? kMissingColumnShare * (t.full_width() - t.tile_n) : 0;
   const double receiving =
@@ -77,18 +99,45 @@ double step_cycles(const Problem& p, const Tiling& t, double active) {
 }
 
 // What nothing hides, before the first step and after the last.
-double fixed_cycles(const Problem& p, const Tiling& t, double waves) {
-  double cycles = cluster_blocks(t) > 2 ? kLargeClusterCycles : 0;
-  if (t.few_rows) {
-    return cycles + kFewRowsLaunchCycles + kFewRowsCyclesPerRow * std::min<double>(t.tile_m, p.m) +
-           (t.splits > 1 ? kFewRowsClusterCycles : 0) +
-           (t.splits > 2 ? kFewRowsCrowdedCycles * (waves - 1) : 0);
-  }
-  cycles += kLaunchCycles + kStoreCyclesPerColumn * t.tile_n;
+double fixed_cycles(const Problem& p, const Tiling& t) {
+  double cycles = kLaunchCycles + kStoreCyclesPerColumn * t.tile_n;
+  if (cluster_blocks(t) > 2) cycles += kLargeClusterCycles;
   if (cluster_blocks(t) > 1) cycles += kClusterCycles;
   if (t.splits == 1) return cycles;
   const double partial_bytes = static_cast<double>(p.batch) * p.m * p.n * t.splits * sizeof(float);
   return cycles + kMergeCycles + partial_bytes / kMergedBytesPerCycle;
+}
+
+double single_tile_cycles(const Problem& p, const Tiling& t, int sm_count) {
+  const Work work = typical_work(p);
+  const double down = std::ceil(work.m / (t.tile_m * t.cluster_m));
+  const double across = std::ceil(work.n / (t.tile_n * t.cluster_n));
+  const double blocks = work.count * down * across * cluster_blocks(t);
+  const double waves = std::ceil(blocks / usable_sms(cluster_blocks(t), sm_count));
+  const double rows = std::min<double>(t.tile_m, p.m), panels = t.tile_n / kPanelColumns;
+
+  const double own_rows = rows / t.cluster_n, own_columns = t.tile_n / t.cluster_m;
+  const double straddled = own_rows * straddling_in_a(p) + own_columns * straddling_in_b(p);
+  const double receiving = (rows + t.tile_n) * single::kCyclesPerReceivedLine +
+                           straddled * single::kCyclesPerStraddlingLine;
+  // Neighbouring blocks that want a line at the same time fetch it once. A split parts them.
+  const auto spared = [&](double readers) { return std::pow(readers, 0.5 / t.splits); };
+  const double fetching = (own_rows / spared(across) + own_columns / spared(down)) * blocks /
+                          waves / single::kL2LinesPerCycle;
+  const bool rereads = down > 1 && 2 * work.steps * work.n * kRowBytes > kMostCachedBytes;
+  const double tensor = kTensorCyclesPerColumn / 2 * t.tile_m * panels;
+  const double step = std::max({tensor, single::kLeastStepCycles, receiving, fetching}) +
+                      fetching * single::kUnhiddenL2Share +
+                      (rereads ? t.tile_n * single::kCyclesPerRereadLine : 0);
+
+  double fixed = single::kLaunchCycles + t.tile_m * panels * single::kCyclesPerResultRow;
+  if (t.cluster_size() > 1) fixed += single::kMulticastCycles;
+  if (t.splits > 4) fixed += single::kLargeSplitCycles;
+  if (t.splits > 1) {
+    fixed += single::kSplitCycles + rows * panels * single::kCyclesPerAddedRow +
+             (waves - 1) * single::kCrowdedCycles;
+  }
+  return with_reading(waves * std::ceil(work.steps / t.splits) * step, work, 1) + fixed;
 }
 
 }  // namespace
@@ -107,8 +156,7 @@ Work typical_work(const Problem& p) {
 }
 
 bool has_straddling_lines(const Problem& p) {
-  const auto stride = [&](int64_t elements) { return elements * size_of(p.type); };
-  return straddling(stride(p.a.transposed ? p.m : p.k) | stride(p.b.transposed ? p.k : p.n)) > 0;
+  return straddling_in_a(p) > 0 || straddling_in_b(p) > 0;
 }
 
 int usable_sms(int cluster, int sm_count) {
@@ -116,6 +164,7 @@ int usable_sms(int cluster, int sm_count) {
 }
 
 double predict_cycles(const Problem& p, const Tiling& t, int sm_count) {
+  if (t.single_tile) return single_tile_cycles(p, t, sm_count);
   const Work work = typical_work(p);
   // Where the group sizes decide, the last tile or wave is half full on average. Such a tile takes
   // less than a full one's time, since warpgroups without rows leave the tensor cores alone.
@@ -127,16 +176,9 @@ double predict_cycles(const Problem& p, const Tiling& t, int sm_count) {
   const double blocks = work.count * t.splits * down * across;
   const double waves = round_up(blocks / usable_sms(cluster_blocks(t), sm_count), 0.5);
   const double tile = std::ceil(work.steps / t.splits) * step_cycles(p, t, blocks / waves);
-  const double busy = waves * (tile + (t.few_rows ? 0 : kTileCycles));
-
-  const double bytes = work.count * work.steps * (work.m + work.n) * kRowBytes;
   // Each half of L2 keeps its own copy of what its multiprocessors read.
   const double copies_of_b = down > t.cluster_m && p.groups.grouping == Grouping::kNone ? 2 : 1;
-  const double cached = work.count * work.steps * (work.m + copies_of_b * work.n) * kRowBytes;
-  const double reading =
-      bytes / (cached > kMostCachedBytes ? kMemoryBytesPerCycle : kCachedBytesPerCycle);
-  return std::max(busy, reading) + kUnhiddenShare * std::min(busy, reading) +
-         fixed_cycles(p, t, waves);
+  return with_reading(waves * (tile + kTileCycles), work, copies_of_b) + fixed_cycles(p, t);
 }
 
 }  // namespace jaxplug::matmul

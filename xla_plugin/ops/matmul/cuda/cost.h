@@ -16,7 +16,7 @@ struct Work {
 Work typical_work(const Problem& problem);
 
 inline int cluster_blocks(const Tiling& t) {
-  return t.few_rows ? t.splits : t.cluster_m * t.cluster_n;
+  return t.cluster_size() * (t.single_tile ? t.splits : 1);
 }
 
 // Whether the rows of an operand start anywhere but on a cache line.

@@ -2,23 +2,21 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
+#include <tuple>
 
+#include "xla_plugin/core/once_map.h"
 #include "xla_plugin/ops/matmul/cuda/cost.h"
 
 namespace jaxplug::matmul {
 namespace {
 
 constexpr int kMinStepsPerSplit = 4;
-// The heights of the kernels for few rows. The tall ones take no FP8, and need a whole
-// multiprocessor.
-constexpr int kFewRowsHeights[] = {16, 32, 64, 96, 128}, kMostShortRows = 64;
+constexpr int kMostClusterBlocks = 8;
+// Two blocks of the single-tile kernel fit a multiprocessor if they have one panel and so few rows.
+constexpr int kMostSharingRows = 64;
 
 std::optional<Tiling> forced;
-
-bool fits_one_wave(const Problem& p, const Tiling& t, int sm_count) {
-  const int64_t blocks = most_tiles(p, t) * t.cluster_m * t.cluster_n;
-  return blocks <= usable_sms(cluster_blocks(t), sm_count);
-}
 
 // Whether there is a kernel for tiles of this shape.
 bool has_kernel(const Problem& p, const Tiling& t) {
@@ -33,6 +31,8 @@ bool has_kernel(const Problem& p, const Tiling& t) {
 
 // Leaves out the tilings that the model flatters.
 bool is_promising(const Problem& p, const Work& work, const Tiling& t, int sm_count) {
+  // The single-tile kernel is faster than low tiles, but takes no groups.
+  if (t.tile_m < kTileM && p.groups.grouping == Grouping::kNone) return false;
   if (t.cluster_m > 1 && work.m <= t.tile_m * t.cluster_m / 2) return false;
   // Multicast is slower than plain loads when many clusters want the same lines at once, as they do
   // of a short A.
@@ -84,44 +84,41 @@ void for_each_tiled(const Problem& p, int sm_count, Visit visit) {
   }
 }
 
-// The least height that holds all the rows, or as many as FP8 allows.
-int few_rows_height(const Problem& p) {
-  const int64_t rows = std::min<int64_t>(p.m, p.scaling ? kMostShortRows : kTileM);
-  return *std::ranges::lower_bound(kFewRowsHeights, rows);
-}
-
-// Every tile down reads all of B, so there are several only if B is small and they fit one wave.
-bool suits_few_rows(const Problem& p, const Tiling& t, int sm_count) {
-  constexpr int64_t kMostRereadValues = 4 << 20;
-  const bool is_short = t.tile_m <= kMostShortRows;
-  if (p.widens_b() || p.m <= t.tile_m) {
-    return t.tile_m == few_rows_height(p) &&
-           (is_short || (t.splits <= 2 && fits_one_wave(p, t, sm_count)));
+// Likewise for the single-tile kernel.
+bool suits_single_tile(const Problem& p, const Tiling& t, int sm_count) {
+  const int64_t down = ceil_div<int64_t>(p.m, t.tile_m), across = ceil_div<int64_t>(p.n, t.tile_n);
+  if (t.cluster_m > down || t.cluster_n > across) return false;
+  if (t.splits > 1 && t.splits * 2 * kTileK > p.k) return false;
+  if (t.cluster_size() > 1) {
+    // Multicast pays only for the lines that are slow to fetch.
+    return has_straddling_lines(p) && t.splits == 1 && fits_one_wave(p, t, sm_count);
   }
-  return is_short && p.n * p.k <= kMostRereadValues && fits_one_wave(p, t, sm_count);
+  if (fits_one_wave(p, t, sm_count)) return true;
+  // Every tile down reads all of B, so there are several only if there is no other kernel.
+  return t.tile_n == kPanelColumns && t.tile_m <= kMostSharingRows &&
+         (down == 1 || (p.widens_b() && t.tile_m == kMaxWideningRows));
 }
 
 template <class Visit>
-void for_each_few_rows(const Problem& p, int sm_count, Visit visit) {
-  const bool is_possible = !p.scaling && p.groups.grouping == Grouping::kNone && !p.a.transposed &&
-                           p.batch <= kMaxFewRowsGrid && p.k > 0;
-  if (!is_possible && !p.widens_b()) return;
-  const int64_t most = std::min<int64_t>(kMaxFewRowsSplits, ceil_div<int64_t>(p.k, kFewRowsStageK));
-  for (int rows : kFewRowsHeights) {
-    for (int splits = 1; splits <= most; splits *= 2) {
-      const Tiling tiling{
-          .tile_m = rows, .tile_n = kFewRowsColumns, .splits = splits, .few_rows = true};
-      if (suits_few_rows(p, tiling, sm_count)) visit(tiling);
+void for_each_single_tile(const Problem& p, int sm_count, Visit visit) {
+  if (p.groups.grouping != Grouping::kNone || (p.scaling && !p.widens_b())) return;
+  if (p.batch > kMaxSingleTileGrid || p.k == 0) return;
+  const int unit = single_tile_row_unit(p.a.transposed);
+  const int most_rows = p.widens_b() ? kMaxWideningRows : kMaxSingleTileRows;
+  for (int rows = unit; rows <= most_rows && rows - unit < p.m; rows += unit) {
+    for (int panels = 1; panels <= kMaxSingleTilePanels; ++panels) {
+      Tiling tiling{.tile_m = rows, .tile_n = panels * kPanelColumns, .single_tile = true};
+      for (auto cluster : {std::pair{1, 1}, {2, 1}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}) {
+        std::tie(tiling.cluster_m, tiling.cluster_n) = cluster;
+        for (tiling.splits = 1; cluster_blocks(tiling) <= kMostClusterBlocks; tiling.splits *= 2) {
+          if (suits_single_tile(p, tiling, sm_count)) visit(tiling);
+        }
+      }
     }
   }
 }
 
-}  // namespace
-
-void use_tiling(std::optional<Tiling> tiling) { forced = tiling; }
-
-Tiling choose_tiling(const Problem& problem, int sm_count) {
-  if (forced) return *forced;
+Tiling fastest(const Problem& problem, int sm_count) {
   Tiling best;
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](const Tiling& tiling) {
@@ -130,12 +127,49 @@ Tiling choose_tiling(const Problem& problem, int sm_count) {
     least = std::min(least, cycles);
   };
   for_each_tiled(problem, sm_count, consider);
-  for_each_few_rows(problem, sm_count, consider);
+  for_each_single_tile(problem, sm_count, consider);
   return best;
 }
 
-int few_rows_blocks_per_sm(const Problem& problem, const Tiling& tiling, int sm_count) {
-  return fits_one_wave(problem, tiling, sm_count) ? 1 : 2;
+// Everything that the search and the cost model read.
+auto all_that_matters(const Problem& p, int sm_count) {
+  return std::tuple(p.m, p.n, p.k, p.batch, p.type, p.b_type(), p.a.transposed, p.b.transposed,
+                    p.has_column_scales(), p.groups.grouping, p.groups.count, p.scratch_bytes,
+                    sm_count);
+}
+
+// Whether an operand is read only once, and is too large to stay in L2 for a later call. Each of
+// its elements meets `uses` rows or columns of the other operand.
+bool is_streamed(int64_t bytes, int64_t uses, int tile_extent) {
+  constexpr int64_t kMostCachedBytes = 50 << 20;
+  return uses <= tile_extent && bytes > kMostCachedBytes;
+}
+
+}  // namespace
+
+void use_tiling(std::optional<Tiling> tiling) { forced = tiling; }
+
+Tiling choose_tiling(const Problem& problem, int sm_count) {
+  if (forced) return *forced;
+  // The search takes longer than a small product.
+  const auto key = all_that_matters(problem, sm_count);
+  static auto& chosen = *new OnceMap<std::remove_const_t<decltype(key)>, Tiling>;
+  return chosen.get(key, [&] { return std::make_unique<Tiling>(fastest(problem, sm_count)); });
+}
+
+bool fits_one_wave(const Problem& p, const Tiling& t, int sm_count) {
+  const int64_t blocks = most_tiles(p, t) * t.cluster_size();
+  return blocks <= usable_sms(cluster_blocks(t), sm_count);
+}
+
+bool streams_a(const Problem& p, const Tiling& tiling) {
+  return is_streamed(p.a.entries * p.m * p.k * size_of(p.type), p.batch / p.a.entries * p.n,
+                     tiling.tile_n);
+}
+
+bool streams_b(const Problem& p, const Tiling& tiling) {
+  return is_streamed(p.b_matrices() * p.k * p.n * size_of(p.b_type()),
+                     p.batch * p.m / std::max<int64_t>(p.b_matrices(), 1), tiling.tile_m);
 }
 
 int64_t most_tiles(const Problem& p, const Tiling& tiling) {

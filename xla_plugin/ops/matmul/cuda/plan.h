@@ -11,8 +11,12 @@ Tiling choose_tiling(const Problem& problem, int sm_count);
 // Makes choose_tiling return this, for tests. It must suit the problems and their scratch.
 void use_tiling(std::optional<Tiling> tiling);
 
-// How many blocks of the kernel for few rows share a multiprocessor: 1 if all then fit, or 2.
-int few_rows_blocks_per_sm(const Problem& problem, const Tiling& tiling, int sm_count);
+// Whether every block has a multiprocessor to itself.
+bool fits_one_wave(const Problem& problem, const Tiling& tiling, int sm_count);
+
+// Whether to keep an operand out of L2.
+bool streams_a(const Problem& problem, const Tiling& tiling);
+bool streams_b(const Problem& problem, const Tiling& tiling);
 
 // How many clusters' tiles there are at most. How many groups make is known only on the device.
 int64_t most_tiles(const Problem& problem, const Tiling& tiling);

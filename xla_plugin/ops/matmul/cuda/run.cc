@@ -7,6 +7,7 @@
 #include "xla_plugin/core/error.h"
 #include "xla_plugin/cuda/stream.h"
 #include "xla_plugin/ops/matmul/cuda/plan.h"
+#include "xla_plugin/ops/matmul/cuda/single_tile.h"
 #include "xla_plugin/ops/matmul/cuda/tensor_maps.h"
 
 namespace jaxplug::matmul {
@@ -17,11 +18,6 @@ const cuda::Function& product_kernel(cuda::Context& context, const Problem& p,
   const bool half = p.type == DType::kF16;
   const std::string type = half ? "f16_" : "bf16_", width = std::to_string(tiling.full_width());
   const std::string a = p.a.transposed ? "t" : "n", b = p.b.transposed ? "t" : "n";
-  if (tiling.few_rows) {
-    return context.function(
-        kernels::product_few_rows_sm90a,
-        "few_rows_" + type + std::to_string(tiling.tile_m) + '_' + (p.scaling ? "fp8" : b));
-  }
   if (p.scaling) {
     return context.function(kernels::product_fp8_sm90a,
                             "product_fp8_" + width + (p.has_column_scales() ? "_columns" : ""));
@@ -35,7 +31,7 @@ const cuda::Function& merge_kernel(cuda::Context& context) {
 }
 
 LaunchConfig configure(const cuda::Function& kernel, const Problem& p, const Tiling& tiling) {
-  const int cluster = tiling.cluster_m * tiling.cluster_n;
+  const int cluster = tiling.cluster_size();
   const int64_t tiles = most_tiles(p, tiling);
   require(tiles <= INT32_MAX, "the result has more than 2^31 tiles; split the batch");
   LaunchConfig config{.block = kThreads, .shared_memory = kSharedBytes, .cluster = cluster};
@@ -50,27 +46,10 @@ LaunchConfig configure(const cuda::Function& kernel, const Problem& p, const Til
   return config;
 }
 
-// Whether an operand is read only once, and is too large to stay in L2 for a later call. Each of
-// its elements meets `uses` rows or columns of the other operand.
-bool is_streamed(int64_t bytes, int64_t uses, int tile_extent) {
-  constexpr int64_t kMostCachedBytes = 50 << 20;
-  return uses <= tile_extent && bytes > kMostCachedBytes;
-}
-
-bool streams_a(const Problem& p, const Tiling& tiling) {
-  return is_streamed(p.a.entries * p.m * p.k * size_of(p.type), p.batch / p.a.entries * p.n,
-                     tiling.tile_n);
-}
-
-bool streams_b(const Problem& p, const Tiling& tiling) {
-  return is_streamed(p.b_matrices() * p.k * p.n * size_of(p.b_type()),
-                     p.batch * p.m / std::max<int64_t>(p.b_matrices(), 1), tiling.tile_m);
-}
-
 // The planner comes to the same tiles, and tells the consumers.
 void place_first_tiles(Parameters& p, int64_t blocks) {
   if (p.groups.grouping != Grouping::kNone || p.batch != 1) return;
-  const unsigned cluster = p.tiling.cluster_m * p.tiling.cluster_n;
+  const unsigned cluster = p.tiling.cluster_size();
   const unsigned down = ceil_div(p.m, p.tiling.tile_m * p.tiling.cluster_m),
                  tiles = down * p.tiles_across;
   for (unsigned block = 0; block < std::min<int64_t>(blocks, kMaxFirstTiles); ++block) {
@@ -104,42 +83,6 @@ void launch_product(const cuda::Stream& stream, const Problem& p, const Tiling& 
   stream.launch(kernel, config, maps, parameters);
 }
 
-void launch_few_rows(const cuda::Stream& stream, const Problem& p, const Tiling& tiling) {
-  const int32_t k = p.k, splits = tiling.splits;
-  const Dim3 grid{ceil_div<int64_t>(p.n, kFewRowsColumns) * splits,
-                  ceil_div<int64_t>(p.m, tiling.tile_m), p.batch};
-  const int fixed_bytes = few_rows_fixed_bytes(tiling.tile_m);
-  const int stage_bytes = few_rows_stage_bytes(tiling.tile_m, p.b_type());
-  const bool shares = few_rows_blocks_per_sm(p, tiling, stream.context().device().sm_count) > 1;
-  const int bytes = shares ? kSharedBytes / 2 - 512 : kSharedBytes;
-  // With more of B than this in flight, the first stages only come later.
-  const int enough = kMaxFewRowsStages / size_of(p.b_type());
-  const uint32_t stages = std::min((bytes - fixed_bytes) / stage_bytes, enough);
-  const FewRowsParameters parameters{
-      .m = static_cast<int32_t>(p.m),
-      .n = static_cast<int32_t>(p.n),
-      .k = k,
-      .loaded_rows = static_cast<int32_t>(std::min<int64_t>(p.m, tiling.tile_m)),
-      .split_length = ceil_div(k, kFewRowsStageK * splits) * kFewRowsStageK,
-      .stages = stages,
-      .streams_b = streams_b(p, tiling),
-      .b_type = p.b_type(),
-      .b_scales = p.scaling ? p.scaling->b : Scales{},
-      .result = p.result,
-      .epilogue = p.epilogue,
-      .a_batch = p.a.batch,
-      .b_batch = p.b.batch};
-  const int storers = ceil_div(parameters.loaded_rows, splits) * kFewRowsColumns / kMergeWidth;
-  const int threads =
-      std::clamp(shares ? 0 : ceil_div(storers, 32) * 32, kMinFewRowsThreads, kMaxFewRowsThreads);
-  const LaunchConfig config{grid, threads, fixed_bytes + stages * stage_bytes, splits};
-  const CUtensorMap a = matrix_map(p.a.data, p.type, p.a.entries, p.m, p.k, parameters.loaded_rows);
-  const auto [rows, columns] = p.b.transposed ? std::pair(p.n, p.k) : std::pair(p.k, p.n);
-  static_assert(kFewRowsColumns == kTileK, "a box of B has as many rows in either layout");
-  const CUtensorMap b = matrix_map(p.b.data, p.b_type(), p.b.entries, rows, columns, kTileK);
-  stream.launch(product_kernel(stream.context(), p, tiling), config, a, b, parameters);
-}
-
 void launch_merge(const cuda::Stream& stream, const Problem& p, int splits) {
   const MergeParameters parameters{.parts = static_cast<const float*>(p.scratch),
                                    .result = p.result,
@@ -156,9 +99,11 @@ void launch_merge(const cuda::Stream& stream, const Problem& p, int splits) {
 bool has_results(const Problem& p) { return p.result_matrices() > 0 && p.m > 0 && p.n > 0; }
 
 void prepare(cuda::Context& context, const Problem& problem, const Tiling& tiling) {
-  const cuda::Function& kernel = product_kernel(context, problem, tiling);
-  if (tiling.few_rows) return;
-  configure(kernel, problem, tiling);
+  if (tiling.single_tile) {
+    single_tile_kernel(context, problem);
+    return;
+  }
+  configure(product_kernel(context, problem, tiling), problem, tiling);
   if (tiling.splits > 1) merge_kernel(context);
 }
 
@@ -167,7 +112,7 @@ void execute(const cuda::Stream& stream, const Problem& problem, const Tiling& t
     const int64_t count = problem.batch * problem.m * problem.n;
     stream.copy(problem.result, problem.addend, count * size_of(problem.epilogue.type));
   }
-  if (tiling.few_rows) return launch_few_rows(stream, problem, tiling);
+  if (tiling.single_tile) return launch_single_tile(stream, problem, tiling);
   if (tiling.splits == 1) return launch_product(stream, problem, tiling);
   Problem parts = problem;
   parts.epilogue = {.type = DType::kF32};

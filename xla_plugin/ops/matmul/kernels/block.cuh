@@ -20,7 +20,6 @@ __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
                                           const Parameters& parameters, Consume consume) {
   static_assert(sizeof(Shared) <= kSharedBytes, "the stages do not fit in shared memory");
   constexpr int kPlannerWarp = kConsumerWarps + kMaxLoaders;
-  constexpr int kLaunchRegisters = 168;
   const int warp = uniform(threadIdx.x / kWarpSize);
 
   if (warp == kPlannerWarp && elect_one()) {
@@ -47,7 +46,7 @@ __device__ __forceinline__ void run_block(Shared& shared, const Maps& maps,
     consume(warp);
     return;
   }
-  release_registers<3 * kLaunchRegisters - 2 * kConsumerRegisters>();
+  release_registers<registers_left(kConsumerRegisters)>();
   if (warp < kPlannerWarp) {
     Loader<Shared, A, B> loader(shared, maps, parameters);
     wait_for_barriers();

@@ -5,10 +5,20 @@
 
 namespace jaxplug::matmul {
 
+__device__ __forceinline__ float load_one(DType type, const void* array, int64_t index) {
+  if (type == DType::kF32) return static_cast<const float*>(array)[index];
+  return unpack(type, static_cast<const uint16_t*>(array)[index]).x;
+}
+
 // Elements `index` and `index + 1` of an array. The index is even.
 __device__ __forceinline__ float2 load_pair(DType type, const void* array, int64_t index) {
   if (type == DType::kF32) return static_cast<const float2*>(array)[index / 2];
   return unpack(type, static_cast<const uint32_t*>(array)[index / 2]);
+}
+
+__device__ __forceinline__ float4 load_four(DType type, const void* array, int64_t index) {
+  const float2 low = load_pair(type, array, index), high = load_pair(type, array, index + 2);
+  return {low.x, low.y, high.x, high.y};
 }
 
 // x (1 + tanh(u)) / 2, which is x sigmoid(2 u), as exactly as a result of kType needs.
@@ -34,6 +44,21 @@ __device__ __forceinline__ void activate(Activation activation, float (&values)[
   }
 }
 
+// The same for pairs of rounded values.
+template <DType kType, int kCount>
+__device__ __forceinline__ void activate_pairs(Activation activation, uint32_t (&pairs)[kCount]) {
+  float values[2 * kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const float2 pair = unpack(kType, pairs[i]);
+    values[2 * i] = pair.x;
+    values[2 * i + 1] = pair.y;
+  }
+  activate<kType>(activation, values);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) pairs[i] = pack(kType, values[2 * i], values[2 * i + 1]);
+}
+
 __device__ __forceinline__ void add(float (&sums)[4], float4 terms) {
   sums[0] += terms.x;
   sums[1] += terms.y;
@@ -41,16 +66,12 @@ __device__ __forceinline__ void add(float (&sums)[4], float4 terms) {
   sums[3] += terms.w;
 }
 
-// The whole epilogue for four neighbouring sums, of which the first is element `index` of `result`.
+// The epilogue but for the bias, for four neighbouring sums, of which the first is element `index`
+// of `result`.
 __device__ __forceinline__ void finish_and_store(float (&sums)[4], const Epilogue& epilogue,
-                                                 int64_t bias_index, void* result, int64_t index) {
-  const auto load = [](DType type, const void* array, int64_t first) {
-    const float2 low = load_pair(type, array, first), high = load_pair(type, array, first + 2);
-    return float4{low.x, low.y, high.x, high.y};
-  };
-  if (epilogue.bias) add(sums, load(epilogue.bias_type, epilogue.bias, bias_index));
+                                                 void* result, int64_t index) {
   activate<DType::kF32>(epilogue.activation, sums);
-  if (epilogue.accumulate) add(sums, load(epilogue.type, result, index));
+  if (epilogue.accumulate) add(sums, load_four(epilogue.type, result, index));
   if (epilogue.type == DType::kF32) {
     static_cast<float4*>(result)[index / 4] = {sums[0], sums[1], sums[2], sums[3]};
   } else {

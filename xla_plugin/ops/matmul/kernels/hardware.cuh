@@ -39,6 +39,42 @@ __device__ __forceinline__ float rough_tanh(float x) {
   return x;
 }
 
+// store_matrices(), with each of the four matrices transposed.
+__device__ __forceinline__ void store_transposed_matrices(void* row, const uint32_t* values) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(shared_address(row)), "r"(values[0]), "r"(values[1]), "r"(values[2]),
+                 "r"(values[3])
+               : "memory");
+}
+
+// The address, in the cluster's shared memory, of block `rank`'s counterpart of `pointer`.
+__device__ __forceinline__ unsigned remote_address(const void* pointer, unsigned rank) {
+  unsigned address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(address)
+      : "r"(shared_address(pointer)), "r"(rank));
+  return address;
+}
+
+// remote_arrive() on the barrier at such an address, with no branch around it.
+__device__ __forceinline__ void arrive_if(bool condition, unsigned address) {
+  asm volatile(
+      "{ .reg .pred p;\n"
+      "  setp.ne.u32 p, %0, 0;\n"
+      "  @p mbarrier.arrive.shared::cluster.b64 _, [%1]; }"
+      :
+      : "r"(int{condition}), "r"(address)
+      : "memory");
+}
+
+// cluster_sync() that orders only accesses to shared memory, which spares it a trip to L2.
+__device__ __forceinline__ void cluster_sync_shared() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  cluster_arrive_relaxed();
+  cluster_wait();
+}
+
 // Keeps the compiler from merging reads of registers into an indexed read of local memory.
 __device__ __forceinline__ uint32_t opaque(uint32_t x) {
   asm volatile("" : "+r"(x));

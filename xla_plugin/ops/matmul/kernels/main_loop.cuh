@@ -52,7 +52,7 @@ class MainLoop {
   static constexpr int kNone = -1;
 
   __device__ void start_step(const typename Shared::Stage& stage, int warpgroup, bool adds) {
-    const uint8_t* a = stage.a + warpgroup * A::kPanelBytes;
+    const uint8_t* a = stage.a + warpgroup * kPanelBytes;
     wgmma_fence(sums_);
 #pragma unroll
     for (int slice = 0; slice < kTileK / kInstructionK; ++slice) {

@@ -41,7 +41,8 @@ template <int kExtent, bool kKContiguous>
 struct Operand {
   static constexpr bool kIsKContiguous = kKContiguous;
   static constexpr int kPanel = kPanelColumns;
-  static constexpr int kPanelBytes = kTileK * kRowBytes;
+  static_assert(kPanel == kTileK);
+  static constexpr int kSliceBytes = kInstructionK * (kKContiguous ? 2 : kRowBytes);
 
   __device__ static void load(uint8_t* tile, Mbarrier& full, const Source& source, Origin origin,
                               Origin last_panel, int k, int matrix) {
@@ -73,7 +74,6 @@ struct Operand {
 
   // The matrix descriptor with which wgmma reads the `slice`th kInstructionK steps of the sum.
   __device__ static uint64_t descriptor(const uint8_t* tile, int slice) {
-    constexpr int kSliceBytes = kInstructionK * (kKContiguous ? 2 : kRowBytes);
     return wgmma_operand<kRowBytes>(tile, kKContiguous ? 16 : kPanelBytes) +
            slice * kSliceBytes / 16;
   }

@@ -20,9 +20,11 @@ inline constexpr int kWidthUnit = 16;
 inline constexpr int kLeastNarrowWidth = 80;
 // Every box that TMA moves has rows of this length, which is also the swizzle.
 inline constexpr int kRowBytes = 128;
+inline constexpr int kPanelBytes = kPanelColumns * kRowBytes;
 // Each warp stores its own rows.
 inline constexpr int kWarpRows = 16;
-inline constexpr int kThreads = 384;
+inline constexpr int kWarpgroupThreads = 128;
+inline constexpr int kThreads = 3 * kWarpgroupThreads;
 inline constexpr int kMaxLoaders = 2;
 inline constexpr int kSharedBytes = 227 * 1024;
 // Patched tensor maps a block: two a tile, for more tiles than can be unfinished at once.
@@ -93,7 +95,12 @@ struct Tiling {
   int32_t cluster_n = 1;  // blocks that share a tile of A, likewise
   int32_t band = 8;       // clusters go down this many rows of tiles before the next column
   int32_t splits = 1;     // parts of the summed axis, each with a result of its own
-  bool few_rows = false;  // for the kernel of that name, which reads only `tile_m` and `splits`
+  // For the kernel of that name, whose tiles have other heights, and one or two panels. It has no
+  // bands, and splits the sum among the blocks of a cluster, which then share nothing.
+  bool single_tile = false;
+
+  // The blocks that share loads.
+  constexpr int cluster_size() const { return cluster_m * cluster_n; }
 
   // The width that the kernel is built for.
   constexpr int full_width() const { return ceil_div(tile_n, kPanelColumns) * kPanelColumns; }
@@ -187,34 +194,46 @@ struct Scaling {
   const float* columns = nullptr;  // if B has one scale for each whole column; `b` is then unused
 };
 
-// For the kernel for few rows, in which the columns of B take the place of a tile's rows.
-struct FewRowsParameters {
-  int32_t m, n, k;
-  int32_t loaded_rows;   // of each tile of A
-  int32_t split_length;  // each block of a cluster sums over so much of k
-  uint32_t stages;
+// The blocks of a cluster that lie in one row, or in one column, and so share an operand.
+struct alignas(4) ClusterAxis {
+  uint8_t blocks, rank_stride;
+  uint16_t first_mask;  // a bit for the rank of each, for those that include the first block
+};
+
+// For the single-tile kernel. What the first load needs comes first, in one line of the constant
+// cache.
+struct SingleTileParameters {
+  int32_t last_row, last_column;  // at which a tile or a panel can begin, and lie in the array
+  int32_t steps, split_steps;     // of the whole sum, and of each part
+  int32_t panels;
+  int32_t stages;
+  uint32_t stage_bytes;
+  int32_t rows;  // of a tile
+  ClusterAxis across, down;
+  uint8_t loaded_rows;  // fewer if A has no more
+  uint8_t split_shift;  // the logarithm of the number of parts
+  uint8_t sharers;      // the blocks that share loads
+  bool goes_down;       // whether blockIdx.x counts the rows of tiles
   bool streams_b;
-  DType b_type;
-  Scales b_scales;  // if it is FP8
+  bool rounds_early;  // whether the sums go through shared memory as 16-bit values
+  int32_t m, n;
   void* result;
   Epilogue epilogue;
   Broadcast a_batch, b_batch;
+  DType b_type;
+  Scales b_scales;  // if it is FP8
 };
 
-inline constexpr int kFewRowsColumns = 64;
-inline constexpr int kFewRowsStageK = 2 * kTileK;
-// Those beyond the least only help to store the results.
-inline constexpr int kMinFewRowsThreads = 160, kMaxFewRowsThreads = 512;
-inline constexpr int kMaxFewRowsStages = 8;
-inline constexpr int kMaxFewRowsSplits = 8;
-inline constexpr int kMaxFewRowsGrid = 65535;  // tiles down, and examples
+inline constexpr int kMaxSingleTileRows = 192, kMaxWideningRows = 64;  // the second if B is FP8
+inline constexpr int kMaxSingleTilePanels = 2;
+inline constexpr int kMaxSingleTileThreads = 4 * kWarpgroupThreads;
+inline constexpr int kMaxSingleTileStages = 8;
+inline constexpr int kSingleTileBarrierBytes = 1024;
+inline constexpr int kMaxSingleTileGrid = 65535;  // tiles down, and examples
 
-// That kernel's shared memory is its barriers and partial sums, and then any number of stages.
-constexpr int few_rows_fixed_bytes(int rows) {
-  return 1024 + rows * kFewRowsColumns * sizeof(float);
-}
-constexpr int few_rows_stage_bytes(int rows, DType b_type) {
-  return kFewRowsStageK * (kFewRowsColumns * size_of(b_type) + rows * 2);
+// A transposed A comes in whole panels.
+constexpr int single_tile_row_unit(bool transposed) {
+  return transposed ? kPanelColumns : kWarpRows;
 }
 
 // For the kernel that adds up the parts of a split sum.

@@ -111,7 +111,7 @@ class ScaledConsumer {
   template <Fp8 kA, Fp8 kB>
   __device__ void start_part(Partial& partial, int part) const {
     const auto& stage = shared_.stages[position_.stage];
-    const uint8_t* a = stage.a + warp_ / 4 * A::kPanelBytes;
+    const uint8_t* a = stage.a + warp_ / 4 * kPanelBytes;
     const uint8_t* b = stage.b + part * kPartN * kRowBytes;
     wgmma_fence(partial);
 #pragma unroll

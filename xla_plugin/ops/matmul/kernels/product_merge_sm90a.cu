@@ -17,7 +17,8 @@ extern "C" __global__ void __launch_bounds__(kMergeThreads)
   for (int split = 0; split < p.splits; ++split) {
     add(sums, *reinterpret_cast<const float4*>(p.parts + split * size + first));
   }
-  finish_and_store(sums, epilogue, bias_index, p.result, first);
+  if (epilogue.bias) add(sums, load_four(epilogue.bias_type, epilogue.bias, bias_index));
+  finish_and_store(sums, epilogue, p.result, first);
 }
 
 }  // namespace jaxplug::matmul

@@ -66,6 +66,12 @@ struct Storage {
   }
 };
 
+// What each thread of a block's third warpgroup keeps, if those of the two consumers take so many.
+constexpr int registers_left(int consumer_registers) {
+  constexpr int kLaunchRegisters = 168;
+  return 3 * kLaunchRegisters - 2 * consumer_registers;
+}
+
 // RingPosition::advance(), up to kStages times. A thread that skipped more could mistake a phase.
 template <int kStages>
 __device__ __forceinline__ void skip_stages(RingPosition<kStages>& position, int count) {
@@ -74,6 +80,17 @@ __device__ __forceinline__ void skip_stages(RingPosition<kStages>& position, int
   position.stage -= kStages;
   position.parity ^= 1;
 }
+
+// RingPosition, for a number of stages that the host chooses.
+struct DynamicRingPosition {
+  int stage = 0, parity = 0;
+
+  // By no more than `stages`.
+  __device__ void advance(int stages, int count = 1) {
+    stage += count;
+    if (stage >= stages) stage -= stages, parity ^= 1;
+  }
+};
 
 __device__ __forceinline__ int lane_index() { return threadIdx.x % kWarpSize; }
 

@@ -81,7 +81,7 @@ class Writer : BoxWriter {
          reinterpret_cast<uint32_t (&)[kCount * kPieceRegisters]>(pieces));
     if (kMayActivate && epilogue_.activation != Activation::kNone) {
 #pragma unroll
-      for (Piece& piece : pieces) activate_piece(piece);
+      for (Piece& piece : pieces) activate_pairs<kType>(epilogue_.activation, piece);
     }
     const int first = kCount == kPiecesPerBox ? 0 : next_piece_ % kPiecesPerBox;
     if (first == 0) claim_buffer();
@@ -89,20 +89,6 @@ class Writer : BoxWriter {
     for (int i = 0; i < kCount; ++i) store_piece(buffers_[buffer_], first + i, pieces[i]);
     if (first + kCount == kPiecesPerBox) send(buffers_[buffer_], kRowBytes / 2);
     next_piece_ += kCount;
-  }
-
-  __device__ void activate_piece(Piece& piece) const {
-    float values[2 * kPieceRegisters];
-#pragma unroll
-    for (int i = 0; i < kPieceRegisters; ++i) {
-      const float2 pair = unpack(kType, piece[i]);
-      values[2 * i] = pair.x;
-      values[2 * i + 1] = pair.y;
-    }
-    activate<kType>(epilogue_.activation, values);
-#pragma unroll
-    for (int i = 0; i < kPieceRegisters; ++i)
-      piece[i] = pack(kType, values[2 * i], values[2 * i + 1]);
   }
 
   uint32_t held_[kTileN / 4] = {};

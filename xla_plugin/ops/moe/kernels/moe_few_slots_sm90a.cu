@@ -13,7 +13,6 @@ namespace {
 
 constexpr int kMultiplyThreads = kMultiplyWarps * kWarpSize;
 constexpr int kWarps = kStreamThreads / kWarpSize, kLoadWarps = kWarps - kMultiplyWarps;
-constexpr int kPanelBytes = kPanel * kRowBytes;
 static_assert(kMaxFewSlots <= kWarpSize && kLoadWarps <= kMinFewSlotsStages);
 
 // A block's work: a strip of one expert, for up to kMmaRows of the slots that chose it. If there
@@ -85,12 +84,9 @@ class FewSlots {
   };
   static_assert(sizeof(Shared) <= kFewSlotsFixedBytes);
 
-  __device__ void advance(int count = 1) {
-    stage_ += count;
-    if (stage_ >= p_.stages) stage_ -= p_.stages, parity_ ^= 1;
-  }
+  __device__ void advance(int count = 1) { position_.advance(p_.stages, count); }
 
-  __device__ uint8_t* panels() const { return stages_ + stage_ * 2 * kPanelBytes; }
+  __device__ uint8_t* panels() const { return stages_ + position_.stage * 2 * kPanelBytes; }
   __device__ int d() const { return p_.products[0].k; }
   __device__ int strip_width() const { return 2 * kPanel >> p_.products[0].nonlinearity.gated; }
 
@@ -121,7 +117,7 @@ class FewSlots {
   // The warps take turns at the steps.
   __device__ void load(const Pass& pass, int turn) {
     const int first_steps = steps(pass, 0), shift = steps(pass, 1) - 1;
-    stage_ = turn;
+    position_.stage = turn;
 #pragma unroll 1
     for (int step = turn;; step += kLoadWarps, advance(kLoadWarps)) {
       const int later = step - first_steps, index = later >= 0;
@@ -135,8 +131,8 @@ class FewSlots {
   __device__ void load_stage(int index, int expert, int strip, int k) const {
     const StreamedProduct& product = p_.products[index];
     const ExpertMatrices& matrices = product.matrices;
-    Mbarrier& full = shared_.full[stage_];
-    shared_.empty[stage_].wait(parity_ ^ 1);
+    Mbarrier& full = shared_.full[position_.stage];
+    shared_.empty[position_.stage].wait(position_.parity ^ 1);
     __syncwarp();
     if (elect_one()) {
       full.arrive_and_expect(2 * kPanelBytes >> matrices.is_scaled());
@@ -153,7 +149,7 @@ class FewSlots {
 #pragma unroll
       for (int i = 0; i < 2 * kPanel; i += kWarpSize) {
         const int panel = i / kPanel, column = i % kPanel + lane_index();
-        copy_word_async(&shared_.scales[stage_][panel][column],
+        copy_word_async(&shared_.scales[position_.stage][panel][column],
                         column_scales(product, expert, strip, panel, column) + offset);
       }
     }
@@ -238,14 +234,14 @@ class FewSlots {
     const uint8_t* input = static_cast<const uint8_t*>(row) + 2 * F::input_k(lane);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, input += 2 * kPanel, advance()) {
-      shared_.full[stage_].wait(parity_);
+      shared_.full[position_.stage].wait(position_.parity);
       const F fragments(panels(), kPanelBytes, matrices.type == DType::kE4M3, warp_, lane);
-      const auto& scales = shared_.scales[stage_];
+      const auto& scales = shared_.scales[position_.stage];
       fragments.multiply(sums,
                          F::kIsScaled ? float2{scales[0][offset], scales[1][offset]} : float2{1, 1},
                          [&](int bytes) { return input + bytes; });
       __syncwarp();
-      if (lane == 0) shared_.empty[stage_].arrive();
+      if (lane == 0) shared_.empty[position_.stage].arrive();
     }
   }
 
@@ -305,7 +301,7 @@ class FewSlots {
   const FewSlotsParameters& p_;
   const TensorMap* maps_;
   const int warp_;
-  int stage_ = 0, parity_ = 0;
+  matmul::DynamicRingPosition position_;
   uint8_t* stages_;
   Shared& shared_;
   uint8_t* x_;

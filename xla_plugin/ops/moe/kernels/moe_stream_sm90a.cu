@@ -157,12 +157,10 @@ class Stream {
     }
   }
 
-  __device__ void advance() {
-    if (++stage_ == p_.stages) stage_ = 0, parity_ ^= 1;
-  }
+  __device__ void advance() { position_.advance(p_.stages); }
 
   // A stage holds two panels of a matrix, their columns' scales, and the rows that they meet.
-  __device__ uint8_t* panels() const { return stages_ + stage_ * p_.stage_bytes; }
+  __device__ uint8_t* panels() const { return stages_ + position_.stage * p_.stage_bytes; }
   __device__ float* scales() const { return reinterpret_cast<float*>(panels() + p_.panels_bytes); }
   __device__ uint8_t* inputs() const { return reinterpret_cast<uint8_t*>(scales() + 2 * kPanel); }
 
@@ -192,8 +190,8 @@ class Stream {
     const StreamedProduct& product = p_.products[index];
     const bool is_wide = product.matrices.type == kType, transposed = product.matrices.transposed;
     const int panel_bytes = kPanel * kStreamDepth << is_wide;
-    Mbarrier& full = full_[stage_];
-    empty_[stage_].wait(parity_ ^ 1);
+    Mbarrier& full = full_[position_.stage];
+    empty_[position_.stage].wait(position_.parity ^ 1);
     full.arrive_and_expect(2 * panel_bytes);
 #pragma unroll
     for (int panel = 0; panel < 2; ++panel) {
@@ -228,7 +226,7 @@ class Stream {
 #pragma unroll 1
       for (int k = 0; k < product.k; k += kStreamDepth, advance()) {
         const uint16_t* source = static_cast<const uint16_t*>(product.input) + k + along;
-        empty_[stage_].wait(parity_ ^ 1);
+        empty_[position_.stage].wait(position_.parity ^ 1);
 #pragma unroll 1
         for (int row = thread / kLanesPerRow; row < pass.rows; row += kThreads / kLanesPerRow) {
           copy_async(inputs() + input_offset(row, along),
@@ -240,7 +238,7 @@ class Stream {
           copy_word_async(scales() + thread, sources_of_scales[0] + offset);
           copy_word_async(scales() + kPanel + thread, sources_of_scales[1] + offset);
         }
-        arrive_after_copies(full_[stage_]);
+        arrive_after_copies(full_[position_.stage]);
       }
       return true;
     });
@@ -260,15 +258,15 @@ class Stream {
 
   template <class F>
   __device__ void sum_stages(Sums& sums, const StreamedProduct& product, int rows, int column) {
-    constexpr int kPanelBytes = kPanel * kStreamDepth * (F::kIsScaled ? 1 : 2);
+    constexpr int kStreamedPanelBytes = kPanel * kStreamDepth * (F::kIsScaled ? 1 : 2);
     // Or the compiler would keep the addresses of every variant in registers.
     const int lane = __shfl_sync(kAllLanes, lane_index(), lane_index());
     const bool is_e4m3 = uniform(product.matrices.type == DType::kE4M3);
     rows = uniform(rows);
 #pragma unroll 1
     for (int left = uniform(product.k); left > 0; left -= kStreamDepth, advance()) {
-      full_[stage_].wait(parity_);
-      const F fragments(panels(), kPanelBytes, is_e4m3, warp_, lane);
+      full_[position_.stage].wait(position_.parity);
+      const F fragments(panels(), kStreamedPanelBytes, is_e4m3, warp_, lane);
       const float2 own_scales =
           F::kIsScaled ? float2{scales()[column], scales()[kPanel + column]} : float2{1, 1};
 #pragma unroll
@@ -281,7 +279,7 @@ class Stream {
                            [&](int bytes) { return inputs() + (first ^ bytes); });
       }
       __syncwarp();
-      if (lane == 0) empty_[stage_].arrive();
+      if (lane == 0) empty_[position_.stage].arrive();
     }
   }
 
@@ -313,7 +311,7 @@ class Stream {
   const StreamParameters& p_;
   const TensorMap* maps_;
   const int warp_;
-  int stage_ = 0, parity_ = 0;
+  matmul::DynamicRingPosition position_;
   // In shared memory, as stream_table_bytes() counts it.
   uint8_t* stages_;
   Mbarrier *full_, *empty_;

@@ -11,6 +11,7 @@
 namespace jaxplug::moe {
 
 using matmul::Activation;
+using matmul::kPanelBytes;
 using matmul::kRowBytes;
 using matmul::kTileK;
 using matmul::kTileM;
@@ -18,7 +19,7 @@ using matmul::kWarpRows;
 
 // Each expert's rows are padded to a multiple of this: a warpgroup's share of a tile,
 // and one step of a weight gradient's sum. So neither ever meets two experts.
-inline constexpr int kPanel = 64;
+inline constexpr int kPanel = matmul::kPanelColumns;
 inline constexpr int kTileN = 256;
 inline constexpr int kClusterBlocks = 2;
 

@@ -45,7 +45,6 @@ struct Product {
   static constexpr int kGatherWarps = kFinishes ? 1 : kSumsRows ? kStepGatherers : 0;
   static constexpr int kFinisherWarps = kFinishes ? kPanelsDown : 0;
   static constexpr bool kActivates = std::is_same_v<Work, Activate<kType>>;
-  static constexpr int kLaunchRegisters = 168;
   static constexpr int kConsumerRegisters = !kFinishes ? 216 : kActivates ? 184 : 176;
   using Epilogue = std::conditional_t<kFinishes, HandOver<kType>, StoreSums<kType, kSumsRows>>;
   using A = matmul::Operand<kTileM, !kSumsRows>;
@@ -73,7 +72,7 @@ struct Product {
       widens(p) ? consume<true>(shared, maps, p, warp) : consume<false>(shared, maps, p, warp);
       return;
     }
-    release_registers<3 * kLaunchRegisters - 2 * kConsumerRegisters>();
+    release_registers<matmul::registers_left(kConsumerRegisters)>();
     if (role == 0) {
       const bool pairs_halves = kActivates && p.nonlinearity.gated;
       Scheduler<kSumsRows>(shared, p).run(

@@ -10,6 +10,7 @@ namespace jaxplug::moe {
 using matmul::kWarpSize;
 using matmul::lane_index;
 using matmul::pack;
+using matmul::store_transposed_matrices;
 using matmul::uniform;
 using matmul::unpack;
 
@@ -79,16 +80,7 @@ __device__ __forceinline__ bool has_ended(Mbarrier& barrier, unsigned parity) {
   return ended;
 }
 
-// store_matrices(), with each of the four matrices transposed.
-__device__ __forceinline__ void store_transposed_matrices(void* row, const uint32_t* values) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
-               :
-               : "r"(shared_address(row)), "r"(values[0]), "r"(values[1]), "r"(values[2]),
-                 "r"(values[3])
-               : "memory");
-}
-
-// The inverse of the two stores.
+// The inverse of store_matrices() and store_transposed_matrices().
 template <bool kTransposed>
 __device__ __forceinline__ void load_matrices(uint32_t (&values)[4], const void* row) {
 #define JAXPLUG_LDMATRIX(modifier)                                                            \

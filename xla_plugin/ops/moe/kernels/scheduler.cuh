@@ -9,7 +9,6 @@ inline constexpr int kStages = 4;
 inline constexpr int kQueuedTiles = 4;
 inline constexpr int kConsumerWarps = kTileM / kWarpRows;
 inline constexpr int kPanelsDown = kTileM / kPanel, kPanelsAcross = kTileN / kPanel;
-inline constexpr int kPanelBytes = kPanel * kRowBytes;
 inline constexpr int kNoMoreTiles = -1;
 
 using Maps = matmul::TensorMaps<TensorMap>;
