@@ -54,13 +54,13 @@ void plan_prefetch(StreamParameters& s, const Problem& p, int blocks) {
 }
 
 template <class Parameters>
-void launch(const cuda::Stream& stream, const cuda::Function& kernel, int depth,
+void launch(const cuda::Stream& stream, const cuda::Function& kernel, int threads, int depth,
             const Parameters& parameters) {
   const int64_t experts = parameters.choices.expert_count;
   const StreamMaps<CUtensorMap> maps{map_of(parameters.products[0], experts, depth),
                                      map_of(parameters.products[1], experts, depth)};
   const LaunchConfig config{.grid = stream.context().device().sm_count,
-                            .block = kStreamThreads,
+                            .block = threads,
                             .shared_memory = matmul::kSharedBytes,
                             .cooperative = true};
   stream.launch(kernel, config, maps, parameters);
@@ -112,7 +112,7 @@ void run_streamed(const cuda::Stream& stream, cuda::Stage stage, const Problem& 
   cuda::Context& context = stream.context();
   if (const auto parameters = as_few_slots(p, work, context.device().sm_count)) {
     const auto& kernel = context.function(kernels::moe_few_slots_sm90a, "moe_few_slots_" + type);
-    if (executes) launch(stream, kernel, kPanel, *parameters);
+    if (executes) launch(stream, kernel, kFewSlotsThreads, kPanel, *parameters);
     return;
   }
   const auto& kernel = context.function(kernels::moe_stream_sm90a, "moe_stream_" + type);
@@ -123,7 +123,7 @@ void run_streamed(const cuda::Stream& stream, cuda::Stage stage, const Problem& 
       .combine = combine_parameters(p, work, p.y)};
   lay_out_stages(parameters, p);
   plan_prefetch(parameters, p, context.device().sm_count);
-  if (executes) launch(stream, kernel, kStreamDepth, parameters);
+  if (executes) launch(stream, kernel, kStreamThreads, kStreamDepth, parameters);
 }
 
 }  // namespace jaxplug::moe

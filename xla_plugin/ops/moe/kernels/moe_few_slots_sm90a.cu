@@ -3,8 +3,14 @@
 //
 // A block makes a strip of one expert's hidden values, keeps it, and multiplies it by the rows of
 // w_out that it meets, so both matrices stream through a ring of stages with no pause between them.
-// That gives a float32 term of y for each slot and strip. The grid meets once, and adds them up.
+// That gives a float32 term of y for each slot and strip, and then all blocks add the terms up.
+//
+// They do not meet before that, but watch each term until it comes. For this a block first marks
+// its terms as missing, and the grid's barrier, which a warp of its own attends, only publishes the
+// marks.
 #include <cooperative_groups.h>
+
+#include <utility>
 
 #include "xla_plugin/ops/moe/kernels/fragments.cuh"
 
@@ -12,8 +18,11 @@ namespace jaxplug::moe {
 namespace {
 
 constexpr int kMultiplyThreads = kMultiplyWarps * kWarpSize;
-constexpr int kWarps = kStreamThreads / kWarpSize, kLoadWarps = kWarps - kMultiplyWarps;
+constexpr int kWarps = kFewSlotsThreads / kWarpSize - 1, kLoadWarps = kWarps - kMultiplyWarps;
 static_assert(kMaxFewSlots <= kWarpSize && kLoadWarps <= kMinFewSlotsStages);
+
+// A signalling NaN, which no product gives.
+constexpr uint32_t kMissing = 0xff800001;
 
 // A block's work: a strip of one expert, for up to kMmaRows of the slots that chose it. If there
 // are blocks to spare, several make the same strip, and take turns at the strips of y.
@@ -53,25 +62,27 @@ class FewSlots {
   __device__ FewSlots(uint8_t* bytes, const TensorMap* maps, const FewSlotsParameters& parameters)
       : p_(parameters),
         maps_(maps),
-        warp_(uniform(threadIdx.x / kWarpSize)),
+        warp_(uniform(threadIdx.x / kWarpSize) - 1),
         stages_(bytes),
         shared_(*reinterpret_cast<Shared*>(bytes + p_.stages * 2 * kPanelBytes)),
         x_(reinterpret_cast<uint8_t*>(&shared_ + 1)) {}
 
   __device__ void run() {
-    if (warp_ == 0) set_up();
-    if (warp_ == 1) prefetch_inputs();
+    if (warp_ == -1) set_up();
+    if (warp_ == 0) prefetch_inputs();
     const Pass pass(p_);
-    __syncthreads();
-    if (pass.expert != kAbsent)
-      warp_ < kMultiplyWarps ? multiply(pass) : load(pass, warp_ - kMultiplyWarps);
+    const bool works = warp_ >= 0 && pass.expert != kAbsent;
+    if (works && warp_ < kMultiplyWarps) mark_terms(pass);
+    const auto grid = cooperative_groups::this_grid();
+    auto arrival = grid.barrier_arrive();
+    if (works) warp_ < kMultiplyWarps ? multiply(pass) : load(pass, warp_ - kMultiplyWarps);
     if (p_.products[0].pre_activation) clear_pre_activations(pass.absent_slots);
     // Code that runs once is fetched from memory as it runs. So the loading warps, which are done
     // first, rehearse the last step with no terms.
 #pragma unroll 1
     for (int is_real = warp_ < kMultiplyWarps; is_real < 2; ++is_real) {
-      if (is_real) cooperative_groups::this_grid().sync();
-      add_terms(is_real ? pass.absent_slots : kAllLanes);
+      if (is_real) grid.barrier_wait(std::move(arrival));
+      if (warp_ >= 0) add_terms(is_real ? pass.absent_slots : kAllLanes);
     }
   }
 
@@ -111,6 +122,23 @@ class FewSlots {
     if (blockIdx.x < p_.tokens && lane_index() == 0) {
       prefetch_to_l2(static_cast<const uint16_t*>(p_.products[0].input) + blockIdx.x * d(),
                      2 * d());
+    }
+  }
+
+  __device__ float* terms_of(int slot, const Pass& pass) const {
+    return p_.terms + (slot * p_.products[0].strips + pass.strip) * d();
+  }
+
+  // Each multiplying warp takes a row.
+  __device__ void mark_terms(const Pass& pass) const {
+    static_assert(kMultiplyWarps == kMmaRows && 4 * kWarpSize == 2 * kPanel);
+    const int slot = pass.slot_of(warp_);
+    if (slot == kAbsent) return;
+#pragma unroll 1
+    for (int column = pass.part * 2 * kPanel + 4 * lane_index(); column < d();
+         column += p_.parts * 2 * kPanel) {
+      *reinterpret_cast<Vector*>(terms_of(slot, pass) + column) = {kMissing, kMissing, kMissing,
+                                                                   kMissing};
     }
   }
 
@@ -161,7 +189,7 @@ class FewSlots {
     const unsigned vectors = d() / kVector, pitch = p_.token_bytes / sizeof(Vector);
     const Vector* x = static_cast<const Vector*>(p_.products[0].input);
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < p_.tokens * pitch; i += kMultiplyThreads) {
+    for (unsigned i = threadIdx.x - kWarpSize; i < p_.tokens * pitch; i += kMultiplyThreads) {
       const unsigned token = i / pitch, column = i % pitch;
       copy_async(x_ + i * sizeof(Vector), x + token * vectors + column, column < vectors);
     }
@@ -178,7 +206,7 @@ class FewSlots {
     for (int slot = blockIdx.x; slot < p_.choices.slots; slot += gridDim.x) {
       Vector* row = static_cast<Vector*>(product.pre_activation) + slot * vectors;
 #pragma unroll 1
-      for (int i = threadIdx.x; absent_slots >> slot & 1 && i < vectors; i += kStreamThreads)
+      for (int i = threadIdx.x; absent_slots >> slot & 1 && i < vectors; i += kFewSlotsThreads)
         row[i] = {};
     }
   }
@@ -207,10 +235,7 @@ class FewSlots {
     store_hidden(sums, pass, slots);
 
     const int offset = own_column(w_out, warp_), count = steps(pass, 1);
-    float* terms[2];
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      terms[i] = p_.terms + (slots[i] * p_.products[0].strips + pass.strip) * d();
+    float* const terms[2] = {terms_of(slots[0], pass), terms_of(slots[1], pass)};
     with_fragments<kType, kPanel>(w_out, [&]<class F>() {
 #pragma unroll 1
       for (int first = pass.part * 2 * kPanel + offset; first - offset < d();
@@ -220,8 +245,8 @@ class FewSlots {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const int column = first + i / 2 * kPanel;
-          store_if(terms[i % 2] + column, sums[i] * weights[i % 2],
-                   slots[i % 2] != kAbsent && column < d());
+          publish_if(terms[i % 2] + column, sums[i] * weights[i % 2],
+                     slots[i % 2] != kAbsent && column < d());
         }
       }
     });
@@ -277,12 +302,19 @@ class FewSlots {
 #pragma unroll 1
       for (unsigned first = begin + lane_index() / 2; first < end; first += kInFlight * kPairs) {
         Vector terms[kInFlight];
+        bool is_missing;
+        do {
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          const unsigned row = first + i * kPairs;
-          const bool exists = row < end && !(absent_slots >> min(row, end - 1) / strips & 1);
-          terms[i] = load_once(source + row * 2 * vectors, exists, 0);
-        }
+          for (int i = 0; i < kInFlight; ++i) {
+            const unsigned row = first + i * kPairs;
+            const bool exists = row < end && !(absent_slots >> min(row, end - 1) / strips & 1);
+            terms[i] = load_published(source + row * 2 * vectors, exists);
+          }
+          is_missing = false;
+#pragma unroll
+          for (int i = 0; i < 4 * kInFlight; ++i)
+            is_missing |= terms[i / 4].pairs[i % 4] == kMissing;
+        } while (is_missing);
 #pragma unroll
         for (int i = 0; i < 4 * kInFlight; ++i)
           sums[i % 4] += __uint_as_float(terms[i / 4].pairs[i % 4]);
@@ -300,7 +332,7 @@ class FewSlots {
 
   const FewSlotsParameters& p_;
   const TensorMap* maps_;
-  const int warp_;
+  const int warp_;  // -1 for the one that attends the grid's barrier
   matmul::DynamicRingPosition position_;
   uint8_t* stages_;
   Shared& shared_;
@@ -310,7 +342,7 @@ class FewSlots {
 }  // namespace
 
 #define JAXPLUG_MOE_FEW_SLOTS(name, type)                           \
-  extern "C" __global__ void __launch_bounds__(kStreamThreads, 1)   \
+  extern "C" __global__ void __launch_bounds__(kFewSlotsThreads, 1) \
       name(const __grid_constant__ StreamMaps<TensorMap> maps,      \
            const __grid_constant__ FewSlotsParameters parameters) { \
     extern __shared__ __align__(1024) uint8_t shared[];             \

@@ -157,6 +157,7 @@ struct FewSlotsParameters {
   float* terms;                 // (slots, the first product's strips, d)
 };
 
+inline constexpr int kFewSlotsThreads = 416;
 inline constexpr int kMaxFewSlots = 32;
 inline constexpr int kFewSlotsStageBytes = 2 * kPanel * kRowBytes;
 inline constexpr int kMinFewSlotsStages = 4, kMaxFewSlotsStages = 8;

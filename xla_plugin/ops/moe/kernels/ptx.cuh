@@ -183,6 +183,24 @@ __device__ __forceinline__ void store_if(float* to, float value, bool wanted) {
                : "f"(value), "l"(to), "r"(int{wanted}));
 }
 
+// These two may meet at an address with no barrier between them. What is not `wanted` reads as 0.
+__device__ __forceinline__ void publish_if(float* to, float value, bool wanted) {
+  asm volatile("{ .reg .pred p;\n setp.ne.u32 p, %2, 0;\n @p st.relaxed.gpu.global.f32 [%1], %0; }"
+               :
+               : "f"(value), "l"(to), "r"(int{wanted}));
+}
+
+__device__ __forceinline__ Vector load_published(const Vector* from, bool wanted) {
+  Vector v{};
+  asm volatile(
+      "{ .reg .pred p;\n"
+      "  setp.ne.u32 p, %5, 0;\n"
+      "  @p ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(v.pairs[0]), "+r"(v.pairs[1]), "+r"(v.pairs[2]), "+r"(v.pairs[3])
+      : "l"(from), "r"(int{wanted}));
+  return v;
+}
+
 // The sum of `value` over the lanes up to and including this one.
 __device__ __forceinline__ int running_sum(int value) {
 #pragma unroll
