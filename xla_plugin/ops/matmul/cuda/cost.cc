@@ -19,6 +19,7 @@ constexpr double kLowCyclesPerReceivedLine = 1.81;
 constexpr double kMissingColumnShare = 0.45;
 constexpr double kTileCycles = 1420;
 constexpr double kLaunchCycles = 2070;
+constexpr double kPlanningCycles = 1400;        // for a first tile that the host has not placed
 constexpr double kStoreCyclesPerColumn = 6.05;  // for the last tile, which nothing hides
 constexpr double kClusterCycles = 142;
 constexpr double kLargeClusterCycles = 136;
@@ -40,6 +41,8 @@ constexpr double kUnhiddenShare = 0.217;  // of the shorter of that and the work
 // The single-tile kernel's own. A row of results is one of a panel.
 namespace single {
 constexpr double kLeastStepCycles = 160;
+// For a step of a panel of FP8, and for the same if two blocks fill each other's gaps.
+constexpr double kWideningCycles = 460, kSharedWideningCycles = 320;
 constexpr double kCyclesPerReceivedLine = 1.51;
 constexpr double kCyclesPerStraddlingLine = 1.28;
 constexpr double kL2LinesPerCycle = 43.8;
@@ -101,6 +104,7 @@ double step_cycles(const Problem& p, const Tiling& t, double active) {
 // What nothing hides, before the first step and after the last.
 double fixed_cycles(const Problem& p, const Tiling& t) {
   double cycles = kLaunchCycles + kStoreCyclesPerColumn * t.tile_n;
+  if (p.batch > 1) cycles += kPlanningCycles;
   if (cluster_blocks(t) > 2) cycles += kLargeClusterCycles;
   if (cluster_blocks(t) > 1) cycles += kClusterCycles;
   if (t.splits == 1) return cycles;
@@ -125,7 +129,9 @@ double single_tile_cycles(const Problem& p, const Tiling& t, int sm_count) {
   const double fetching = (own_rows / spared(across) + own_columns / spared(down)) * blocks /
                           waves / single::kL2LinesPerCycle;
   const bool rereads = down > 1 && 2 * work.steps * work.n * kRowBytes > kMostCachedBytes;
-  const double tensor = kTensorCyclesPerColumn / 2 * t.tile_m * panels;
+  const double widening = waves > 1 ? single::kSharedWideningCycles : single::kWideningCycles;
+  const double tensor = panels * (kTensorCyclesPerColumn / 2 * t.tile_m * p.step_k() / kTileK +
+                                  (p.widens_b() ? widening : 0));
   const double step = std::max({tensor, single::kLeastStepCycles, receiving, fetching}) +
                       fetching * single::kUnhiddenL2Share +
                       (rereads ? t.tile_n * single::kCyclesPerRereadLine : 0);

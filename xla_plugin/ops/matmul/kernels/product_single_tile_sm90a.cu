@@ -45,9 +45,13 @@ class SingleTile {
       load(SingleTileLoader<false, kTransposeB, kStepK>(block_, b, warp_ - 1));
     } else {
       wait_for_barriers();
-      if (0 <= panel_ && panel_ < p_.panels) return consume(own_bias());
+      if (0 <= panel_ && panel_ < p_.panels) {
+        consume(own_bias());
+        return wait_for_the_end();
+      }
     }
     Writer(block_).store(threadIdx.x - (panel_ < 0 ? 0 : consumers()), blockDim.x - consumers());
+    wait_for_the_end();
   }
 
  private:
@@ -60,10 +64,19 @@ class SingleTile {
 
   __device__ int consumers() const { return p_.panels * kWarpgroupThreads; }
 
-  __device__ void wait_for_barriers() const {
-    if (p_.sharers == 1) return named_barrier_sync(SingleTileBlock::kBarriersReady, blockDim.x);
+  __device__ static void meet(SingleTileBlock::NamedBarrier barrier, bool whole_cluster) {
+    if (!whole_cluster) return named_barrier_sync(barrier, blockDim.x);
     cluster_arrive_relaxed();
     cluster_wait();
+  }
+
+  __device__ void wait_for_barriers() const {
+    meet(SingleTileBlock::kBarriersReady, p_.sharers > 1);
+  }
+
+  // A block must outlive the loads that it makes for others, and their reads of its part.
+  __device__ static void wait_for_the_end() {
+    meet(SingleTileBlock::kResultsStored, cluster_size() > 1);
   }
 
   template <class Loader>

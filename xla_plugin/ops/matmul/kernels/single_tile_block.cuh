@@ -16,7 +16,7 @@ struct Span {
 // Shared memory holds barriers, and then stages, which the results replace in the end.
 class SingleTileBlock {
  public:
-  enum NamedBarrier { kBarriersReady = 1, kStagesRead, kSumsReady };
+  enum NamedBarrier { kBarriersReady = 1, kStagesRead, kSumsReady, kResultsStored };
 
   struct Barriers {
     Mbarrier full[kMaxSingleTileStages], empty[kMaxSingleTileStages];

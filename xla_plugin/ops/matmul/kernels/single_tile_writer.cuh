@@ -39,7 +39,7 @@ class SingleTileWriter {
 #pragma unroll
       for (int down = 0; down < kRows; down += 8) first[down * kPanelColumns] = sums[down / 2 + i];
     }
-    wait_for_parts();
+    p_.split_shift > 0 ? cluster_sync_shared() : named_barrier_arrive(kSumsReady, blockDim.x);
   }
 
   // For each of the other threads. They have time to spare until the sums come, so every decision
@@ -53,8 +53,6 @@ class SingleTileWriter {
     } else {
       store_rounded<1>(share, [&](auto& pairs) { activate_pairs<kType>(activation, pairs); });
     }
-    // A block must outlive the loads that it makes for others, and their reads of its part.
-    if (cluster_size() > 1) cluster_arrive_relaxed(), cluster_wait();
   }
 
  private:
@@ -96,10 +94,6 @@ class SingleTileWriter {
            (column ^ (line & 6) * 4);
   }
 
-  __device__ void wait_for_parts() const {
-    p_.split_shift > 0 ? cluster_sync_shared() : named_barrier_sync(kSumsReady, blockDim.x);
-  }
-
   // Takes kAtOnce lines at a time.
   template <int kAtOnce, class Finish>
   __device__ void store_rounded(const Share& share, Finish finish) const {
@@ -123,7 +117,7 @@ class SingleTileWriter {
 
   __device__ void add_up(Share share) const {
     const int blocks = 1 << p_.split_shift;
-    wait_for_parts();
+    blocks > 1 ? cluster_sync_shared() : named_barrier_sync(kSumsReady, blockDim.x);
 #pragma unroll 1
     for (; share.line < share.line_end; share.line += share.stride) {
       float4* local = reinterpret_cast<float4*>(part(share.line, share.column));
