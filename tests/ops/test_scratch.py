@@ -179,7 +179,7 @@ def test_a_product_has_room_for_its_fastest_plan():
     """For sums of whole steps. With part of one left over, there may be room for one split less."""
     rng = random.Random(0)
     needed = 0
-    for _ in range(3000):
+    for _ in range(4000):
         batch, m, n, k = size(rng, 3), size(rng, 11), 8 * size(rng, 9), 64 * size(rng, 11)
         arrays = [ShapedArray((batch, *shape), jnp.bfloat16) for shape in ((m, k), (k, n), (m, n))]
         wanted = ask("matmul_scratch", "H100", *arrays, PLENTY)

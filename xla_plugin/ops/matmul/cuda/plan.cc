@@ -89,6 +89,9 @@ bool suits_single_tile(const Problem& p, const Tiling& t, int sm_count) {
   const int64_t down = ceil_div<int64_t>(p.m, t.tile_m), across = ceil_div<int64_t>(p.n, t.tile_n);
   if (t.cluster_m > down || t.cluster_n > across) return false;
   if (t.splits > 1 && t.splits * 2 * kTileK > p.k) return false;
+  // A cluster that splits the sum shares no line, which is slow unless each half of L2 holds all.
+  const bool is_large = 2.0 * (p.m + p.n) * p.k * size_of(p.type) > kMostCachedBytes;
+  if (t.splits > 1 && down > 1 && across > 1 && is_large && !p.widens_b()) return false;
   if (t.cluster_size() > 1) {
     // Multicast pays only for the lines that are slow to fetch.
     return has_straddling_lines(p) && t.splits == 1 && fits_one_wave(p, t, sm_count);

@@ -39,18 +39,24 @@ class SingleTile {
       block_.barriers.empty[warp_].init(p_.sharers * consumers() / kWarpSize);
       fence_barrier_init();
     }
+    const bool is_consumer = 0 <= panel_ && panel_ < p_.panels;
     if (warp_ == 0) {
       load(SingleTileLoader<true, !kTransposeA, kStepK>(block_, a));
     } else if (warp_ <= p_.panels) {
       load(SingleTileLoader<false, kTransposeB, kStepK>(block_, b, warp_ - 1));
     } else {
       wait_for_barriers();
-      if (0 <= panel_ && panel_ < p_.panels) {
+      if (is_consumer) {
         consume(own_bias());
-        return wait_for_the_end();
+        if (p_.rounds_early) return wait_for_the_end();
       }
     }
-    Writer(block_).store(threadIdx.x - (panel_ < 0 ? 0 : consumers()), blockDim.x - consumers());
+    const int thread = threadIdx.x - (panel_ < 0 ? 0 : consumers());
+    if (p_.rounds_early) {
+      Writer(block_).store_rounded(thread, blockDim.x - consumers());
+    } else {
+      Writer(block_).store_floats(thread, blockDim.x - consumers(), is_consumer);
+    }
     wait_for_the_end();
   }
 

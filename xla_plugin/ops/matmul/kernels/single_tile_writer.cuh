@@ -15,7 +15,7 @@ class SingleTileWriter {
  public:
   __device__ explicit SingleTileWriter(const SingleTileBlock& block) : block_(block), p_(block.p) {}
 
-  // For a consumer, once no other reads the stages.
+  // For a consumer, once no other reads the stages. Floats then need store_floats().
   template <int kCount>
   __device__ void hand_over(const float (&sums)[kCount], int panel, int warp) const {
     constexpr int kRows = 2 * kCount;
@@ -31,7 +31,7 @@ class SingleTileWriter {
         }
         store_transposed_matrices(first + down * kRowBytes, pairs);
       }
-      return named_barrier_arrive(kSumsReady, blockDim.x);
+      return named_barrier_sync(kSumsReady, blockDim.x);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -39,20 +39,20 @@ class SingleTileWriter {
 #pragma unroll
       for (int down = 0; down < kRows; down += 8) first[down * kPanelColumns] = sums[down / 2 + i];
     }
-    p_.split_shift > 0 ? cluster_sync_shared() : named_barrier_arrive(kSumsReady, blockDim.x);
   }
 
-  // For each of the other threads. They have time to spare until the sums come, so every decision
-  // stands before the wait.
-  __device__ void store(int thread, int threads) const {
+  // For each thread but the consumers. They have time to spare until the sums come, so every
+  // decision stands before the wait.
+  __device__ void store_rounded(int thread, int threads) const {
     const Activation activation = p_.epilogue.activation;
-    if (!p_.rounds_early) {
-      add_up(share_of<kMergeWidth>(thread, threads));
-    } else if (const Share share = share_of<8>(thread, threads); activation == Activation::kNone) {
-      store_rounded<4>(share, [](auto&) {});
-    } else {
-      store_rounded<1>(share, [&](auto& pairs) { activate_pairs<kType>(activation, pairs); });
-    }
+    const Share share = share_of<8>(thread, threads);
+    if (activation == Activation::kNone) return copy_out<4>(share, [](auto&) {});
+    copy_out<1>(share, [&](auto& pairs) { activate_pairs<kType>(activation, pairs); });
+  }
+
+  // For the whole block, though the consumers only wait.
+  __device__ void store_floats(int thread, int threads, bool is_consumer) const {
+    add_up(is_consumer ? Share{} : share_of<kMergeWidth>(thread, threads));
   }
 
  private:
@@ -96,7 +96,7 @@ class SingleTileWriter {
 
   // Takes kAtOnce lines at a time.
   template <int kAtOnce, class Finish>
-  __device__ void store_rounded(const Share& share, Finish finish) const {
+  __device__ void copy_out(const Share& share, Finish finish) const {
     uint16_t* result = static_cast<uint16_t*>(p_.result) + share.index;
     const uint8_t* source = rounded(share.line, share.column);  // The stride keeps the swizzle.
     named_barrier_sync(kSumsReady, blockDim.x);
@@ -117,7 +117,7 @@ class SingleTileWriter {
 
   __device__ void add_up(Share share) const {
     const int blocks = 1 << p_.split_shift;
-    blocks > 1 ? cluster_sync_shared() : named_barrier_sync(kSumsReady, blockDim.x);
+    blocks > 1 ? cluster_sync_shared() : __syncthreads();
 #pragma unroll 1
     for (; share.line < share.line_end; share.line += share.stride) {
       float4* local = reinterpret_cast<float4*>(part(share.line, share.column));
