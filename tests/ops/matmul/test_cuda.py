@@ -34,7 +34,7 @@ def assert_exact(actual, expected):
         (1, 4096, 2048),
         (40000, 8, 64),
         (200, 136, 30000),
-        (384, 4096, 1024),  # a cluster with one block beyond the last row
+        (384, 4096, 1024),
         (16, 8192, 4096),  # these two stream their large operand past L2
         (8192, 64, 4096),
         (1792, 1792, 264),  # these three have tiles narrower than their kernels

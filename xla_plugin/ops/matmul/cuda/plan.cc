@@ -144,8 +144,8 @@ auto all_that_matters(const Problem& p, int sm_count) {
 // Whether an operand is read only once, and is too large to stay in L2 for a later call. Each of
 // its elements meets `uses` rows or columns of the other operand.
 bool is_streamed(int64_t bytes, int64_t uses, int tile_extent) {
-  constexpr int64_t kMostCachedBytes = 50 << 20;
-  return uses <= tile_extent && bytes > kMostCachedBytes;
+  constexpr int64_t kL2Bytes = 50 << 20;
+  return uses <= tile_extent && bytes > kL2Bytes;
 }
 
 }  // namespace
