@@ -37,35 +37,12 @@ class BoxWriter {
 
   template <int kCount>
   __device__ void write_floats(const float (&sums)[kCount], Activation activation) {
-#pragma unroll 1
-    for (int box = 0; box < kCount / kBoxRegisters; ++box) {
-      float values[kBoxRegisters];
-      pick(sums, box, values);
-      activate<DType::kF32>(activation, values);
-      claim_buffer();
-      uint8_t* buffer = buffers_[buffer_];
-#pragma unroll
-      for (int i = 0; i < kBoxRegisters; i += 2) {
-        const int row = lane_index() / 4 + i / 2 % 2 * 8;
-        const int column = i / 4 * 8 + lane_index() % 4 * 2;
-        *reinterpret_cast<float2*>(buffer + swizzled<kRowBytes>(row * kRowBytes + 4 * column)) = {
-            values[i], values[i + 1]};
-      }
-      send(buffer, kRowBytes / 4);
-    }
+    send_floats(sums, activation, [&](int) { return claim_buffer(); });
   }
 
   template <DType kType, int kCount>
   __device__ void write_rounded(const float (&sums)[kCount]) {
-#pragma unroll
-    for (int first = 0; first < kCount; first += 2 * kBoxRegisters) {
-      claim_buffer();
-#pragma unroll
-      for (int index = 0; index < kPiecesPerBox; ++index) {
-        store_rounded<kType>(buffers_[buffer_], index, sums + first);
-      }
-      send(buffers_[buffer_], kRowBytes / 2);
-    }
+    send_rounded<kType>(sums, [&](int) { return claim_buffer(); });
   }
 
  protected:
@@ -92,10 +69,45 @@ class BoxWriter {
     store_piece(buffer, index, piece);
   }
 
-  __device__ void claim_buffer() {
+  // Each box goes through `buffer_for(box)`.
+  template <int kCount, class BufferFor>
+  __device__ void send_floats(const float (&sums)[kCount], Activation activation,
+                              BufferFor buffer_for) {
+#pragma unroll 1
+    for (int box = 0; box < kCount / kBoxRegisters; ++box) {
+      float values[kBoxRegisters];
+      pick(sums, box, values);
+      activate<DType::kF32>(activation, values);
+      uint8_t* buffer = buffer_for(box);
+#pragma unroll
+      for (int i = 0; i < kBoxRegisters; i += 2) {
+        const int row = lane_index() / 4 + i / 2 % 2 * 8;
+        const int column = i / 4 * 8 + lane_index() % 4 * 2;
+        *reinterpret_cast<float2*>(buffer + swizzled<kRowBytes>(row * kRowBytes + 4 * column)) = {
+            values[i], values[i + 1]};
+      }
+      send(buffer, kRowBytes / 4);
+    }
+  }
+
+  template <DType kType, int kCount, class BufferFor>
+  __device__ void send_rounded(const float (&sums)[kCount], BufferFor buffer_for) {
+#pragma unroll
+    for (int box = 0; box < kCount / (2 * kBoxRegisters); ++box) {
+      uint8_t* buffer = buffer_for(box);
+#pragma unroll
+      for (int index = 0; index < kPiecesPerBox; ++index) {
+        store_rounded<kType>(buffer, index, sums + 2 * box * kBoxRegisters);
+      }
+      send(buffer, kRowBytes / 2);
+    }
+  }
+
+  __device__ uint8_t* claim_buffer() {
     tma_store_wait_read<kStoreBuffers - 1>();
     __syncwarp();
     buffer_ = (buffer_ + 1) % kStoreBuffers;
+    return buffers_[buffer_];
   }
 
   __device__ void send(const uint8_t* buffer, int columns) {

@@ -61,12 +61,13 @@ struct Product {
     tma_store_wait_read();
   }
 
-  // After the last step, the oldest stage can hold results.
+  // After the last step, the two oldest stages can hold results, a warpgroup's each.
   __device__ static StoreBuffer* spare_buffers(Shared& shared, StagePosition next, int warp) {
-    constexpr int kCount = std::max(Writer<kType, kTileN>::kBoxes - kStoreBuffers, 0);
-    static_assert(kConsumerWarps * kCount * sizeof(StoreBuffer) <= sizeof(typename Shared::Stage));
+    constexpr int kSpares = Writer<kType, kTileN>::kSpares;
+    static_assert(4 * kSpares * sizeof(StoreBuffer) <= sizeof(typename Shared::Stage));
+    skip_stages(next, warp / 4);
     shared.stage_empty[next.stage].wait(next.parity ^ 1);
-    return reinterpret_cast<StoreBuffer*>(&shared.stages[next.stage]) + warp * kCount;
+    return reinterpret_cast<StoreBuffer*>(&shared.stages[next.stage]) + warp % 4 * kSpares;
   }
 
   // Nothing hides the stores of a block's last tile, unless its halves end at different times. So

@@ -10,7 +10,7 @@ namespace jaxplug::matmul {
 template <DType kType, int kTileN>
 class Writer : BoxWriter {
  public:
-  static constexpr int kBoxes = kTileN * 2 / kRowBytes;  // of 16-bit results, for each warp
+  static constexpr int kSpares = kTileN * sizeof(float) / kRowBytes - kStoreBuffers;
 
   using BoxWriter::BoxWriter;
 
@@ -28,28 +28,24 @@ class Writer : BoxWriter {
     }
   }
 
-  __device__ bool can_write_at_once() const {
-    return epilogue_.type != DType::kF32 && epilogue_.activation == Activation::kNone;
-  }
+  __device__ bool can_write_at_once() const { return epilogue_.activation == Activation::kNone; }
 
   // Replaces write() for a block's last tile, whose stores nothing hides. Each box
-  // gets a buffer of its own, and `claim_spares()` provides those that this warp lacks.
+  // gets a buffer of its own, and `claim_spares()` provides the kSpares that this warp lacks.
   template <class ClaimSpares>
   __device__ void write_at_once(const float (&sums)[kTileN / 2], const Tile& tile, int row,
                                 ClaimSpares claim_spares) {
     aim(tile, row);
     tma_store_wait_read();
     __syncwarp();
-    StoreBuffer* next = buffers_;
-#pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
+    const auto buffer_for = [&, next = buffers_](int box) mutable -> uint8_t* {
       if (box == kStoreBuffers) next = claim_spares();
-      uint8_t* buffer = *next++;
-#pragma unroll
-      for (int index = 0; index < kPiecesPerBox; ++index) {
-        store_rounded<kType>(buffer, index, sums + 2 * box * kBoxRegisters);
-      }
-      send(buffer, kRowBytes / 2);
+      return *next++;
+    };
+    if (epilogue_.type == DType::kF32) {
+      send_floats(sums, Activation::kNone, buffer_for);
+    } else {
+      send_rounded<kType>(sums, buffer_for);
     }
     tma_store_wait_read();
   }
@@ -71,6 +67,7 @@ class Writer : BoxWriter {
   }
 
  private:
+  static constexpr int kBoxes = kTileN * 2 / kRowBytes;  // of 16-bit results, for each warp
   static constexpr int kPieces = kBoxes * kPiecesPerBox;
 
   // The next piece's number must be a multiple of kCount.
