@@ -156,7 +156,6 @@ class Pass {
     const cuda::Function& kernel = typed(product.kernel, product.parameters.b.transposed);
     const int64_t down =
         std::max(p_.most_rows(), p_.choices.expert_count * (p_.d + kTileM)) / kPanel;
-    require(p_.tokens * p_.d / kVector <= UINT32_MAX, "x takes 64 GiB or more; split the tokens");
     require(down * product.parameters.tiles_across <= INT32_MAX / 2,
             "a product has more than 2^30 tiles; split the tokens");
     LaunchConfig config{.block = matmul::kThreads,
@@ -187,6 +186,8 @@ void run(const cuda::Stream& stream, cuda::Stage stage, const Problem& problem) 
          capability, "; export it without arch=\"sm_90a\"");
   }
   if (suits_streaming(problem)) return run_streamed(stream, stage, problem);
+  require(problem.tokens * problem.d / kVector <= UINT32_MAX,
+          "x takes 64 GiB or more; split the tokens");
   Pass pass(stream, stage, problem);
   problem.backward ? pass.backward() : pass.forward();
 }
