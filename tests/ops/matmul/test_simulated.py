@@ -117,6 +117,13 @@ def check_dense(m, n, k, tiles, layout="nn", dtype=BF16, result=None, relu=True,
             add=True,
         ),
         case("two panels", (200, 136, 648), tiling(128, tile_m=192, single_tile=True), relu=False),
+        case(
+            "plain floats",
+            (200, 520, 72),
+            tiling(128, tile_m=48, single_tile=True),
+            relu=False,
+            result=F32,
+        ),
         case("going down", (40, 200, 648), tiling(64, (4, 2), tile_m=16, single_tile=True), side=2),
         case(
             "going across",

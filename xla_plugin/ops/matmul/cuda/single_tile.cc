@@ -59,13 +59,14 @@ LaunchConfig configure(const SingleTileParameters& p, const Tiling& tiling, int6
   };
   const int64_t across = ceil_div<int64_t>(p.n, tiling.tile_n * tiling.cluster_n);
   const int64_t down = ceil_div<int64_t>(p.m, tiling.tile_m * tiling.cluster_m);
-  // Further threads delay the start, and pay only if there is much to do for each result.
+  // Further threads delay the start, and pay only if there is much to do for each result. Two
+  // panels of floats need them, so that a thread's lines are whole swizzle patterns apart.
   const bool stores_plainly = p.rounds_early && p.epilogue.activation == Activation::kNone;
+  const bool has_more_threads = (is_alone || p.panels > 1) && !stores_plainly;
   const int64_t result_bytes =
       p.rows * tiling.tile_n * size_of(p.rounds_early ? p.epilogue.type : DType::kF32);
   return {.grid = in_order(across * tiling.cluster_n, down * tiling.cluster_m, batch),
-          .block = is_alone && !stores_plainly ? kMaxSingleTileThreads
-                                               : (1 + p.panels) * kWarpgroupThreads,
+          .block = has_more_threads ? kMaxSingleTileThreads : (1 + p.panels) * kWarpgroupThreads,
           .shared_memory =
               kSingleTileBarrierBytes + std::max<int64_t>(p.stages * p.stage_bytes, result_bytes),
           .cluster = in_order(tiling.cluster_n, tiling.cluster_m, 1)};

@@ -29,25 +29,18 @@ class SingleTile {
       block_.barriers.empty[warp_].init(p_.sharers * consumers() / kWarpSize);
       fence_barrier_init();
     }
-    const bool is_consumer = 0 <= panel_ && panel_ < p_.panels;
     if (warp_ == 0) {
       load(SingleTileLoader<true, !kTransposeA, kStepK>(block_, a));
     } else if (warp_ <= p_.panels) {
       load(SingleTileLoader<false, kTransposeB, kStepK>(block_, b, warp_ - 1));
     } else {
       wait_for_barriers();
-      if (is_consumer) {
+      if (0 <= panel_ && panel_ < p_.panels) {
         consume(own_bias());
-        if (p_.rounds_early) return wait_for_the_end();
+        return wait_for_the_end();
       }
     }
-    if (!is_consumer) wait_for_the_stages();
-    const int thread = threadIdx.x - (panel_ < 0 ? 0 : consumers());
-    if (p_.rounds_early) {
-      Writer(block_).store_rounded(thread, blockDim.x - consumers());
-    } else {
-      Writer(block_).store_floats(thread, blockDim.x - consumers(), is_consumer);
-    }
+    Writer(block_).store(threadIdx.x - (panel_ < 0 ? 0 : consumers()), blockDim.x - consumers());
     wait_for_the_end();
   }
 
@@ -69,12 +62,6 @@ class SingleTile {
 
   __device__ void wait_for_barriers() const {
     meet(SingleTileBlock::kBarriersReady, p_.sharers > 1);
-  }
-
-  // The results replace the stages. Only the consumers need wait, but after a barrier of some warps
-  // compute-sanitizer misjudges the next one of all.
-  __device__ static void wait_for_the_stages() {
-    named_barrier_sync(SingleTileBlock::kStagesRead, blockDim.x);
   }
 
   // A block must outlive the loads that it makes for others, and their reads of its part.
@@ -119,7 +106,6 @@ class SingleTile {
 #pragma unroll
         for (int i = 0; i < kMost / 2; ++i) sums[i] += i / 2 % 2 ? bias.y : bias.x;
       }
-      wait_for_the_stages();
       Writer(block_).hand_over(sums, panel_, warp_ & 3);
     }
   }

@@ -15,11 +15,12 @@ class SingleTileWriter {
  public:
   __device__ explicit SingleTileWriter(const SingleTileBlock& block) : block_(block), p_(block.p) {}
 
-  // For a consumer, once no other reads the stages. Floats then need store_floats().
+  // For a consumer.
   template <int kCount>
   __device__ void hand_over(const float (&sums)[kCount], int panel, int warp) const {
     constexpr int kRows = 2 * kCount;
     const int lane = lane_index(), line = panel * kRows, column = warp * kWarpRows;
+    wait_for_the_stages();
     if (p_.rounds_early) {
       uint8_t* first = rounded(line + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8);
 #pragma unroll
@@ -31,7 +32,7 @@ class SingleTileWriter {
         }
         store_transposed_matrices(first + down * kRowBytes, pairs);
       }
-      return named_barrier_sync(kSumsReady, blockDim.x);
+      return wait_for_the_sums();
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -39,24 +40,44 @@ class SingleTileWriter {
 #pragma unroll
       for (int down = 0; down < kRows; down += 8) first[down * kPanelColumns] = sums[down / 2 + i];
     }
+    wait_for_the_parts();
   }
 
-  // For each thread but the consumers. Every decision stands before the wait, where it overlaps
-  // with hand_over().
-  __device__ void store_rounded(int thread, int threads) const {
-    const Activation activation = p_.epilogue.activation;
-    const Share share = share_of<8>(thread, threads);
-    if (activation == Activation::kNone) return copy_out<4>(share, [](auto&) {});
-    copy_out<1>(share, [&](auto& pairs) { activate_pairs<kType>(activation, pairs); });
-  }
-
-  // For the whole block, though the consumers only wait.
-  __device__ void store_floats(int thread, int threads, bool is_consumer) const {
-    add_up(is_consumer ? Share{} : share_of<kMergeWidth>(thread, threads));
+  // For each thread but the consumers. Every decision stands before the waits, where it overlaps
+  // with the products.
+  __device__ void store(int thread, int threads) const {
+    const Epilogue& epilogue = p_.epilogue;
+    const Activation activation = epilogue.activation;
+    if (p_.rounds_early) {
+      const Share share = share_of<8>(thread, threads);
+      const auto* source = reinterpret_cast<const uint16_t*>(rounded(share.line, share.column));
+      if (activation == Activation::kNone) return copy_out<4>(share, source, [](auto&) {});
+      return copy_out<1>(share, source,
+                         [&](auto& pairs) { activate_pairs<kType>(activation, pairs); });
+    }
+    const Share share = share_of<kMergeWidth>(thread, threads);
+    if (p_.split_shift > 0 || activation != Activation::kNone || epilogue.accumulate ||
+        epilogue.type != DType::kF32) {
+      return add_up(share);
+    }
+    copy_out<4>(share, part(share.line, share.column), [](auto&) {});
   }
 
  private:
-  static constexpr int kSumsReady = SingleTileBlock::kSumsReady;
+  // The results replace the stages. Only the consumers need wait, but after a barrier of some warps
+  // compute-sanitizer misjudges the next one of all.
+  __device__ static void wait_for_the_stages() {
+    named_barrier_sync(SingleTileBlock::kStagesRead, blockDim.x);
+  }
+
+  __device__ static void wait_for_the_sums() {
+    named_barrier_sync(SingleTileBlock::kSumsReady, blockDim.x);
+  }
+
+  // Of all the blocks that split the sum.
+  __device__ void wait_for_the_parts() const {
+    p_.split_shift > 0 ? cluster_sync_shared() : wait_for_the_sums();
+  }
 
   // A thread stores neighbouring columns of every `stride`th line in shared memory.
   struct Share {
@@ -94,30 +115,31 @@ class SingleTileWriter {
            (column ^ (line & 6) * 4);
   }
 
-  // Takes kAtOnce lines at a time.
-  template <int kAtOnce, class Finish>
-  __device__ void copy_out(const Share& share, Finish finish) const {
-    uint16_t* result = static_cast<uint16_t*>(p_.result) + share.index;
-    const uint8_t* source = rounded(share.line, share.column);  // The stride keeps the swizzle.
-    named_barrier_sync(kSumsReady, blockDim.x);
+  // Takes kAtOnce lines at a time. A share's stride keeps the swizzle of `source`.
+  template <int kAtOnce, class Element, class Finish>
+  __device__ void copy_out(const Share& share, const Element* source, Finish finish) const {
+    Element* result = static_cast<Element*>(p_.result) + share.index;
+    wait_for_the_stages();
+    wait_for_the_sums();
 #pragma unroll 1
     for (int left = share.line_end - share.line; left > 0; left -= kAtOnce * share.stride) {
-      uint4 pairs[kAtOnce];
+      uint4 words[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i, source += share.stride * kRowBytes) {
-        if (i * share.stride < left) pairs[i] = *reinterpret_cast<const uint4*>(source);
+      for (int i = 0; i < kAtOnce; ++i, source += share.stride * kPanelColumns) {
+        if (i * share.stride < left) words[i] = *reinterpret_cast<const uint4*>(source);
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i, result += share.index_stride) {
-        finish(reinterpret_cast<uint32_t (&)[4]>(pairs[i]));
-        if (i * share.stride < left) *reinterpret_cast<uint4*>(result) = pairs[i];
+        finish(reinterpret_cast<uint32_t (&)[4]>(words[i]));
+        if (i * share.stride < left) *reinterpret_cast<uint4*>(result) = words[i];
       }
     }
   }
 
   __device__ void add_up(Share share) const {
     const int blocks = 1 << p_.split_shift;
-    blocks > 1 ? cluster_sync_shared() : __syncthreads();
+    wait_for_the_stages();
+    wait_for_the_parts();
 #pragma unroll 1
     for (; share.line < share.line_end; share.line += share.stride) {
       float4* local = reinterpret_cast<float4*>(part(share.line, share.column));
