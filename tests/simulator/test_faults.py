@@ -20,6 +20,7 @@ pytestmark = [sources.needs_compiler, pytest.mark.usefixtures("simulated")]
 
 HEAD = """#include <cassert>
 #define ADDRESS(p) "r"((unsigned)__cvta_generic_to_shared(p))
+#define DISCARD(p) asm volatile("discard.L2 [%0], 128;" ::"l"(p) : "memory")
 #define T ((int)threadIdx.x)
 #define I ((int)(blockIdx.x * blockDim.x) + T)
 """
@@ -82,6 +83,20 @@ BUGS = {
         y[I] = 2 * v + 1;  // HERE""",
         "undefined value",
         r"byte \d+ of scratch, which was read at \S+ before .*, and writes it to y\[",
+    ),
+    "returns_what_it_discarded": (
+        """scratch[I] = x[I];
+        __syncthreads();
+        if (T == 0) DISCARD(scratch + I);
+        __syncthreads();
+        y[I] = scratch[I];  // HERE""",
+        "undefined value",
+        r"byte \d+ of scratch, which was read at",
+    ),
+    "discards_across_lines": (
+        "if (I == 0) DISCARD(scratch + 4);  // HERE",
+        "misaligned access",
+        "discards a line at byte 16 of scratch",
     ),
     "adds_to_its_output": ("atomicAdd(y + I, 1);  // HERE", "undefined value", r"from y\["),
     "indexes_by_scratch": ("y[I] = x[scratch[0]];  // HERE", "undefined value", "as an address"),

@@ -244,6 +244,28 @@ void decode_cache_hint(Statement& s) {
   compute(s, "d", [](JAXPLUG_LANE) -> uint64_t { return 0; });
 }
 
+// Leaves a line of the cache undefined.
+void discard(Warp& warp, const Instruction& in, Lanes lanes) {
+  constexpr int kLineBytes = 128, kPieceBytes = sizeof(Data::words);
+  Access access(warp, in);
+  for (int lane : each(lanes)) {
+    const uint64_t line = access.address(in.operands[0], in.space, lane);
+    if (line % kLineBytes != 0) {
+      warp.fault(in, lane, "misaligned access", "discards a line at " + warp.address_name(line));
+    }
+    for (int offset = 0; offset < kLineBytes; offset += kPieceBytes) {
+      access.write(lane, line + offset, kPieceBytes, {.undefined = (1u << kPieceBytes) - 1});
+    }
+  }
+}
+
+void decode_discard(Statement& s) {
+  s.in.space = s.take_space();
+  s.require({"L2"});
+  s.operands("av");
+  s.in.execute = discard;
+}
+
 constexpr Decoder kDecoders[] = {
     {"ld", decode_load},
     {"ldu", decode_load},
@@ -259,6 +281,7 @@ constexpr Decoder kDecoders[] = {
     {"prefetch", decode_cache_hint},
     {"prefetchu", decode_cache_hint},
     {"createpolicy", decode_cache_hint},
+    {"discard", decode_discard},
 };
 
 }  // namespace
