@@ -33,7 +33,9 @@ def assert_exact(actual, expected):
         (128, 8192, 1024),
         (1, 4096, 2048),
         (40000, 8, 64),
-        (200, 136, 30000),
+        (200, 136, 30000),  # these three have split sums that a second kernel merges
+        (512, 512, 8192),
+        (129, 72, 65536),
         (384, 4096, 1024),
         (2176, 4096, 1024),  # a cluster with a block beyond the last row
         (16, 8192, 4096),  # these two stream their large operand past L2

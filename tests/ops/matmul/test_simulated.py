@@ -91,6 +91,8 @@ def check_dense(m, n, k, tiles, layout="nn", dtype=BF16, result=None, relu=True,
         case("low tiles", (200, 296, 72), tiling(160, (4, 2), tile_m=64), relu=False),
         case("two loaders", (136, 168, 456), tiling(80, (2, 2), tile_m=64)),
         case("split", (8, 72, 776), tiling(splits=3), side=2),
+        case("parts that share lines", (3, 72, 776), tiling(splits=3)),
+        case("many parts", (4, 40, 2816), tiling(splits=11)),
         case(
             "split nt",
             (8, 136, 520),

@@ -23,8 +23,8 @@ constexpr double kPlanningCycles = 1400;        // for a first tile that the hos
 constexpr double kStoreCyclesPerColumn = 6.05;  // for the last tile, which nothing hides
 constexpr double kClusterCycles = 142;
 constexpr double kLargeClusterCycles = 136;
-constexpr double kMergeCycles = 6100;
-constexpr double kMergedBytesPerCycle = 840;
+constexpr double kMergeCycles = 2500;
+constexpr double kMergedBytesPerCycle = 900;
 // What one multiprocessor can take in, and what L2 can give to all of them.
 constexpr double kCyclesPerReceivedLine = 2.06;
 constexpr double kL2LinesPerCycle = 131;

@@ -89,6 +89,14 @@ __device__ __forceinline__ void cluster_sync_shared() {
   cluster_wait();
 }
 
+// Leaves the kRowBytes at `line` undefined, which spares L2 writing them back to memory.
+__device__ __forceinline__ void discard(const void* line) {
+  asm volatile("discard.global.L2 [%0], %1;"
+               :
+               : "l"(__cvta_generic_to_global(line)), "n"(kRowBytes)
+               : "memory");
+}
+
 // Keeps the compiler from merging reads of registers into an indexed read of local memory.
 __device__ __forceinline__ uint32_t opaque(uint32_t x) {
   asm volatile("" : "+r"(x));
