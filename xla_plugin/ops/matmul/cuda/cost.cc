@@ -54,7 +54,9 @@ constexpr double kMulticastCycles = 430;
 constexpr double kSplitCycles = 1150;
 constexpr double kCyclesPerAddedRow = 10.2;
 constexpr double kLargeSplitCycles = 800;
-constexpr double kCrowdedCycles = 2550;  // for each further wave of clusters
+constexpr double kCrowdedCycles = 2550;     // for each further wave of clusters
+constexpr double kWaveCycles = 800;         // and of lone blocks, whose starts overlap only in part
+constexpr double kSplitGridFetching = 1.3;  // if a split sum has several tiles both down and across
 }  // namespace single
 
 // The share of lines that straddle two of the cache's, if rows are so many bytes apart.
@@ -132,7 +134,9 @@ double single_tile_cycles(const Problem& p, const Tiling& t, int sm_count) {
   const double widening = waves > 1 ? single::kSharedWideningCycles : single::kWideningCycles;
   const double tensor = panels * (kTensorCyclesPerColumn / 2 * t.tile_m * p.step_k() / kTileK +
                                   (p.widens_b() ? widening : 0));
-  const double step = std::max({tensor, single::kLeastStepCycles, receiving, fetching}) +
+  const bool is_split_grid = t.splits > 1 && down > 1 && across > 1 && !p.widens_b();
+  const double waiting = fetching * (is_split_grid ? single::kSplitGridFetching : 1);
+  const double step = std::max({tensor, single::kLeastStepCycles, receiving, waiting}) +
                       fetching * single::kUnhiddenL2Share +
                       (rereads ? t.tile_n * single::kCyclesPerRereadLine : 0);
 
@@ -143,7 +147,8 @@ double single_tile_cycles(const Problem& p, const Tiling& t, int sm_count) {
     fixed += single::kSplitCycles + rows * panels * single::kCyclesPerAddedRow +
              (waves - 1) * single::kCrowdedCycles;
   }
-  return with_reading(waves * std::ceil(work.steps / t.splits) * step, work, 1) + fixed;
+  const double starts = t.splits == 1 && !p.widens_b() ? (waves - 1) * single::kWaveCycles : 0;
+  return with_reading(waves * std::ceil(work.steps / t.splits) * step + starts, work, 1) + fixed;
 }
 
 }  // namespace
