@@ -69,7 +69,8 @@ class BoxWriter {
     store_piece(buffer, index, piece);
   }
 
-  // Each box goes through `buffer_for(box)`.
+  // Each box goes through `buffer_for(box)`. The loop stays rolled: with it unrolled beside
+  // send_rounded(), nvcc 13 crashes on tiles 192 wide.
   template <int kCount, class BufferFor>
   __device__ void send_floats(const float (&sums)[kCount], Activation activation,
                               BufferFor buffer_for) {
